@@ -1,0 +1,1 @@
+//! A small, fast runtime for StableHLO.

@@ -1,0 +1,1 @@
+//! The coordination service, its client and preemption sync.

@@ -1,0 +1,1 @@
+//! Wire messages and gRPC services of the coordinator.

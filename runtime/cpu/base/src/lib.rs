@@ -1,0 +1,9 @@
+//! What every CPU kernel stands on: threads, instruction sets and a calling convention.
+
+mod isa;
+mod kernel;
+mod pool;
+
+pub use isa::Isa;
+pub use kernel::{Call, Kernel, Shared, Target};
+pub use pool::Pool;

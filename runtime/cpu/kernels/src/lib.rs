@@ -1,0 +1,1 @@
+//! CPU kernels for the ops that are not loops or products.

@@ -1,0 +1,1 @@
+//! Machine code for small loops, comparators and combiners.
