@@ -157,7 +157,7 @@ named! {
         IsFinite "is_finite", Log "log", Log1p "log_plus_one", Logistic "logistic",
         Negate "negate", Not "not", Popcnt "popcnt", Real "real", RoundAway "round_nearest_afz",
         RoundEven "round_nearest_even", Rsqrt "rsqrt", Sign "sign", Sin "sine", Sqrt "sqrt",
-        Tan "tan", Tanh "tanh",
+        Tan "tan", Tanh "tanh", Exp2 "exp2", Log2 "log2",
     }
 }
 
