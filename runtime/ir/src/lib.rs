@@ -7,6 +7,7 @@ mod element;
 mod id;
 mod literal;
 mod module;
+pub mod numeric;
 pub mod op;
 mod shape;
 
