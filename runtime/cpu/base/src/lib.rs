@@ -1,5 +1,6 @@
 //! What every CPU kernel stands on: threads, instruction sets and a calling convention.
 
+mod crew;
 mod isa;
 mod kernel;
 mod pool;
