@@ -1,1 +1,40 @@
 //! CPU kernels for the ops that are not loops or products.
+//!
+//! A region of a known form, such as an addition or a comparison of keys, is recognised by its
+//! structure and runs as native vector code. Any other is called through an [`ElementFunction`].
+
+mod indexing;
+mod support;
+
+use ferrule_core::{Error, Result};
+use ferrule_cpu_base::{Kernel, Target};
+use ferrule_ir::{Function, Op, OpKind, Region, ValueId};
+
+use support::Planner;
+pub use support::region::ElementFunction;
+
+/// Plans a verified `op` of `function` that holds no calls.
+///
+/// The kernel's inputs are the op's operands, dense, and then `captures`: the outer values that its
+/// regions use. `compile` is asked only for regions of no known form; what it returns is passed
+/// every capture, after the region's parameters.
+///
+/// Scatter alone works in place: its outputs must already hold its first operands, whose inputs it
+/// does not read.
+pub fn plan(
+    function: &Function,
+    op: &Op,
+    captures: &[ValueId],
+    target: Target,
+    compile: &dyn Fn(&Region) -> Result<Box<dyn ElementFunction>>,
+) -> Result<Box<dyn Kernel>> {
+    let planner = Planner { function, op, captures: captures.len(), target, compile };
+    if op.results.iter().all(|&result| function.shape(result).element_count() == 0) {
+        return Ok(Box::new(support::Nothing));
+    }
+    match &op.kind {
+        OpKind::Gather { axes, .. } => indexing::gather(&planner, axes),
+        OpKind::Scatter { axes } => indexing::scatter(&planner, axes),
+        other => Err(Error::unimplemented(format!("the CPU has no kernel for {other:?}"))),
+    }
+}

@@ -1,0 +1,69 @@
+//! One source for each instruction set.
+
+use ferrule_cpu_base::Isa;
+
+/// Evaluates an expression with the instructions of an [`Isa`]. Whatever it calls must be
+/// `#[inline(always)]` to get them too.
+macro_rules! vectorized {
+    ($isa:expr, $work:expr) => {
+        $crate::support::vector::with_isa(
+            $isa,
+            #[inline(always)]
+            move || $work,
+        )
+    };
+}
+pub(crate) use vectorized;
+
+/// AVX-512 processors run the AVX2 code: these kernels wait for memory more than for arithmetic.
+#[inline(always)]
+pub fn with_isa<R>(isa: Isa, work: impl FnOnce() -> R) -> R {
+    match isa {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: kernels are planned only for the sets that this processor has.
+        Isa::Avx2 | Isa::Avx512 => unsafe { with_avx2(work) },
+        _ => work(),
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,fma,f16c")]
+fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
+pub const CACHE_LINE: usize = 64;
+
+/// Asks for the cache lines of a run of bytes, or for the first few: the processor follows on from
+/// those by itself.
+#[inline(always)]
+pub fn prefetch(start: *const u8, bytes: usize) {
+    let bytes = bytes.min(8 * CACHE_LINE);
+    let mut offset = 0;
+    while offset < bytes {
+        prefetch_line(start.wrapping_add(offset));
+        offset += CACHE_LINE;
+    }
+    prefetch_line(start.wrapping_add(bytes).wrapping_sub(1));
+}
+
+#[inline(always)]
+pub fn prefetch_line(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults and changes no register.
+    unsafe {
+        std::arch::asm!(
+            "prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags)
+        );
+    }
+}
+
+/// How many runs of this size to prefetch ahead, to keep the memory system busy.
+pub fn prefetch_distance(bytes: usize) -> usize {
+    (2048 / bytes.max(CACHE_LINE)).max(2)
+}
