@@ -1,1 +1,44 @@
-//! The ferrule command.
+//! The `ferrule` command, behind both the stand-alone binary and the Python package's script.
+
+mod info;
+
+use std::ffi::OsString;
+
+use clap::{Parser, Subcommand};
+
+/// A small, fast runtime for StableHLO.
+#[derive(Parser)]
+#[command(name = "ferrule", bin_name = "ferrule", no_binary_name = true, version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the version, devices, vector instructions and threads.
+    Info,
+}
+
+/// Runs a command line, given without the program's name, and returns its exit status: 0 for
+/// success, 1 for a failure and 2 for a wrong command line.
+pub fn main(arguments: Vec<OsString>) -> u8 {
+    let command = match Arguments::try_parse_from(arguments) {
+        Ok(arguments) => arguments.command,
+        Err(message) => {
+            // With nowhere to print, the status is all that is left to report.
+            let _ = message.print();
+            return if message.use_stderr() { 2 } else { 0 };
+        }
+    };
+    let outcome = match command {
+        Command::Info => info::run(),
+    };
+    match outcome {
+        Ok(()) => 0,
+        Err(error) => {
+            eprintln!("ferrule: {error}");
+            1
+        }
+    }
+}

@@ -1,0 +1,19 @@
+"""The ``ferrule`` command."""
+
+import signal
+import sys
+
+from ferrule import _native
+
+
+def main() -> int:
+    """Run the command in ``sys.argv`` and return its exit status."""
+    arguments = sys.argv[1:]
+    # No Python code runs from here on, so Ctrl-C must act as it does on the stand-alone binary.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    return _native.run_command(arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,23 @@
+//! The one place where errors become exceptions.
+
+use ferrule::Error;
+use pyo3::prelude::*;
+
+pyo3::import_exception!(ferrule._errors, XlaRuntimeError);
+
+/// The `XlaRuntimeError` for an error.
+pub fn exception(error: Error) -> PyErr {
+    XlaRuntimeError::new_err(error.to_string())
+}
+
+/// Turns a failure into an `XlaRuntimeError`.
+pub trait OrRaise<T> {
+    /// The value, or the exception.
+    fn or_raise(self) -> PyResult<T>;
+}
+
+impl<T> OrRaise<T> for ferrule::Result<T> {
+    fn or_raise(self) -> PyResult<T> {
+        self.map_err(exception)
+    }
+}
