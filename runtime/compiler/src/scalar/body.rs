@@ -1,6 +1,6 @@
 //! Branch-free code over machine scalars. No op traps, whatever its operands.
 
-use ferrule_ir::{IdMap, define_id};
+use ferrule_ir::{ElementType, IdMap, define_id};
 use rustc_hash::FxHashMap;
 
 define_id! {
@@ -181,6 +181,8 @@ impl Scalar {
 pub struct Body {
     steps: IdMap<ScalarId, (Scalar, Lane)>,
     known: FxHashMap<(Scalar, Lane), ScalarId>,
+    /// The stored forms of values, where there is a shorter way to them than encoding.
+    pub(super) stored: FxHashMap<(ScalarId, ElementType), ScalarId>,
 }
 
 impl Body {
