@@ -48,12 +48,12 @@ impl Lane {
     }
 
     /// The number that a float's bits stand for.
-    pub(super) fn number(self, bits: u64) -> f64 {
+    pub fn number(self, bits: u64) -> f64 {
         if self == Self::F32 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) }
     }
 
     /// The bits of the float nearest to `number`.
-    pub(super) fn nearest(self, number: f64) -> u64 {
+    pub fn nearest(self, number: f64) -> u64 {
         if self == Self::F32 { (number as f32).to_bits().into() } else { number.to_bits() }
     }
 }
