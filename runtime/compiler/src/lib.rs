@@ -2,4 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod expand;
 pub mod scalar;
+
+pub use expand::expand;

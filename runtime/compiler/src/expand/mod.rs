@@ -1,0 +1,309 @@
+//! Turns a module into one function that uses a smaller part of the op set.
+
+mod batch_norm;
+mod bitcast;
+mod emitter;
+mod map;
+mod random;
+mod special;
+
+use ferrule_core::{Cancel, Error, Result};
+use ferrule_ir::op::SpecialOp;
+use ferrule_ir::{
+    ElementType, Function, FunctionId, IdMap, Literal, Module, Op, OpKind, Region, Shape, Type,
+    ValueId, Values,
+};
+use smallvec::smallvec;
+
+use emitter::{Emitter, Expr};
+
+/// The most ops, and the most values, that a program may have once its calls are inlined.
+const MAX_SIZE: usize = 1 << 22;
+
+/// Rewrites a verified module with static shapes as one function, in time linear in its size.
+///
+/// - Calls and composites are inlined, but `chlo.top_k` and `chlo.erf` become our own ops.
+/// - Every value is a tensor. Tuples are flattened, in signatures too, and tokens are dropped:
+///   effects stay in program order.
+/// - `Tuple`, `GetTupleElement`, `OptimizationBarrier`, `AfterAll`, `If`, `Map`, `BatchNorm`,
+///   `Rng`, `GetDimensionSize`, `ReplicaId` and `PartitionId` are gone. So is every `Special` but
+///   `Erf`, and every `BitcastConvert` between sizes.
+/// - All operands of `Select` and `Clamp` have the result's sizes.
+/// - The regions of reductions and scatters have their operands' element types.
+///
+/// The function lists no donations, since their positions count tuples and tokens.
+pub fn expand(module: &Module, cancel: &Cancel) -> Result<Function> {
+    let (entry, emitter) = (&module.functions[module.entry], Emitter::default());
+    let mut expander = Expander { module, cancel, emitter: &emitter, rng_state: None, visited: 0 };
+    let parameters: Vec<_> = leaf_shapes(entry, &entry.body.parameters).cloned().collect();
+    let body = emitter.try_region(&parameters, |arguments| {
+        if module.functions.values().any(|function| random::draws(&function.body)) {
+            expander.rng_state = Some(random::initial_state(&emitter));
+        }
+        expander.call(module.entry, arguments)
+    })?;
+    let (name, location) = (entry.name.clone(), entry.location);
+    Ok(Function { name, types: emitter.into_types(), body, donations: Vec::new(), location })
+}
+
+struct Expander<'a> {
+    module: &'a Module,
+    cancel: &'a Cancel,
+    emitter: &'a Emitter,
+    /// The generator behind `rng`, if the module has any. Loops and branches pass it along.
+    rng_state: Option<ValueId>,
+    /// The ops and values of the calls inlined so far, which may be many more than are emitted.
+    visited: usize,
+}
+
+/// One inlined call: the tensors that stand for each of the function's values.
+struct Scope<'a> {
+    function: &'a Function,
+    leaves: IdMap<ValueId, Values>,
+}
+
+impl Scope<'_> {
+    fn read(&self, values: &[ValueId]) -> Values {
+        values.iter().flat_map(|&value| self.leaves[value].iter().copied()).collect()
+    }
+
+    fn define(&mut self, values: &[ValueId], leaves: &[ValueId]) {
+        let mut leaves = leaves.iter().copied();
+        for &value in values {
+            let count = leaf_count(&self.function.types[value]);
+            self.leaves[value] = leaves.by_ref().take(count).collect();
+        }
+    }
+
+    fn shapes(&self, values: &[ValueId]) -> Vec<Shape> {
+        leaf_shapes(self.function, values).cloned().collect()
+    }
+}
+
+impl Expander<'_> {
+    fn call(&mut self, function: FunctionId, arguments: &[ValueId]) -> Result<Values> {
+        let function = &self.module.functions[function];
+        self.visit(function.types.len())?;
+        let leaves = IdMap::filled(function.types.len(), Values::new());
+        self.inline(&mut Scope { function, leaves }, &function.body, arguments)
+    }
+
+    fn visit(&mut self, count: usize) -> Result<()> {
+        self.visited += count;
+        if (self.visited / 2).max(self.emitter.value_count()) > MAX_SIZE {
+            return Err(Error::resource_exhausted(format!(
+                "the program has more than {MAX_SIZE} ops or values once its calls are inlined"
+            )));
+        }
+        self.cancel.check()
+    }
+
+    /// Emits a region's ops in place.
+    fn inline(
+        &mut self,
+        scope: &mut Scope<'_>,
+        region: &Region,
+        arguments: &[ValueId],
+    ) -> Result<Values> {
+        scope.define(&region.parameters, arguments);
+        for op in &region.ops {
+            self.visit(1)?;
+            self.emitter.set_location(op.location);
+            let results = self.op(scope, op)?;
+            scope.define(&op.results, &results);
+        }
+        Ok(scope.read(&region.results))
+    }
+
+    fn op(&mut self, scope: &mut Scope<'_>, op: &Op) -> Result<Values> {
+        let (operands, shapes) = (scope.read(&op.operands), scope.shapes(&op.results));
+        match &op.kind {
+            OpKind::Call(callee) => self.call(*callee, &operands),
+            OpKind::Composite { name, decomposition } => {
+                match known_composite(self.emitter, name, &operands, &shapes) {
+                    Some(results) => Ok(results),
+                    None => self.call(*decomposition, &operands),
+                }
+            }
+            OpKind::Tuple | OpKind::OptimizationBarrier | OpKind::AfterAll => Ok(operands),
+            OpKind::GetTupleElement { index } => {
+                let Type::Tuple(members) = &scope.function.types[op.operands[0]] else {
+                    unreachable!("verified to be a tuple")
+                };
+                let start: usize = members[..*index].iter().map(leaf_count).sum();
+                Ok(Values::from_slice(&operands[start..start + shapes.len()]))
+            }
+            OpKind::While | OpKind::If | OpKind::Case => self.control(scope, op, operands, shapes),
+            OpKind::Rng(distribution) => {
+                let state = self.rng_state.as_mut().expect("the module was seen to draw");
+                let [a, b] = [0, 1].map(|n| self.emitter.expr(operands[n]));
+                Ok(smallvec![random::draw(*distribution, state, a, b, &shapes[0]).id])
+            }
+            _ => {
+                let regions =
+                    op.regions.iter().map(|region| self.region(scope, region, false, false));
+                let regions = regions.collect::<Result<_>>()?;
+                self.emitter.set_location(op.location);
+                rewrite(self.emitter, &op.kind, operands, &shapes, regions)
+            }
+        }
+    }
+
+    /// Expands a nested region, which may take and may return the generator's state, last.
+    fn region(
+        &mut self,
+        scope: &mut Scope<'_>,
+        region: &Region,
+        takes_state: bool,
+        returns_state: bool,
+    ) -> Result<Region> {
+        let (emitter, outer_state) = (self.emitter, self.rng_state);
+        let taken = outer_state.filter(|_| takes_state);
+        let mut parameters = scope.shapes(&region.parameters);
+        parameters.extend(taken.map(|state| emitter.shape(state)));
+        let expanded = emitter.try_region(&parameters, |arguments| {
+            if taken.is_some() {
+                self.rng_state = arguments.last().copied();
+            }
+            let mut results = self.inline(scope, region, arguments)?;
+            results.extend(self.rng_state.filter(|_| returns_state));
+            Ok(results)
+        });
+        self.rng_state = outer_state;
+        expanded
+    }
+
+    fn control(
+        &mut self,
+        scope: &mut Scope<'_>,
+        op: &Op,
+        mut operands: Values,
+        mut shapes: Vec<Shape>,
+    ) -> Result<Values> {
+        let is_loop = op.kind == OpKind::While;
+        let mut regions = Vec::with_capacity(op.regions.len());
+        for (n, region) in op.regions.iter().enumerate() {
+            let is_condition = is_loop && n == 0;
+            regions.push(self.region(scope, region, is_loop, !is_condition)?);
+        }
+        self.emitter.set_location(op.location);
+        if op.kind == OpKind::If {
+            operands[0] = self.emitter.expr(operands[0]).convert(ElementType::S32).id;
+            regions.reverse();
+        }
+        operands.extend(self.rng_state.filter(|_| is_loop));
+        shapes.extend(self.rng_state.map(|state| self.emitter.shape(state)));
+        let kind = if is_loop { OpKind::While } else { OpKind::Case };
+        let mut results = self.emitter.op(kind, &operands, &shapes, regions);
+        self.rng_state = self.rng_state.and_then(|_| results.pop());
+        Ok(results)
+    }
+}
+
+/// Emits an op whose operands and regions are expanded already, or what stands for it.
+fn rewrite(
+    emitter: &Emitter,
+    kind: &OpKind,
+    mut operands: Values,
+    shapes: &[Shape],
+    mut regions: Vec<Region>,
+) -> Result<Values> {
+    let exprs = || operands.iter().map(|&id| emitter.expr(id)).collect::<Vec<_>>();
+    let one = |expr: Expr<'_>| Ok(smallvec![expr.id]);
+    let constant = |value| one(emitter.constant(Literal::from_integer(shapes[0].clone(), value)));
+    match *kind {
+        OpKind::GetDimensionSize { axis } => {
+            return constant(exprs()[0].shape().dims()[axis] as i128);
+        }
+        OpKind::ReplicaId | OpKind::PartitionId => return constant(0),
+        OpKind::Special(function) => return one(special::expand(function, &exprs())?),
+        OpKind::BitcastConvert => return one(bitcast::expand(exprs()[0], &shapes[0])?),
+        OpKind::Map => return one(map::expand(emitter, &exprs(), regions.remove(0), &shapes[0])),
+        OpKind::BatchNorm { kind, epsilon_bits, feature_axis } => {
+            let epsilon = f32::from_bits(epsilon_bits).into();
+            return Ok(batch_norm::expand(kind, &exprs(), epsilon, feature_axis));
+        }
+        OpKind::Select | OpKind::Clamp => {
+            operands = exprs().iter().map(|x| x.broadcast(shapes[0].dims(), &[]).id).collect();
+        }
+        OpKind::Reduce { .. } | OpKind::ReduceWindow(_) => promote(emitter, &mut operands, shapes),
+        OpKind::Scatter { .. } => {
+            promote(emitter, &mut operands[..shapes.len()], shapes);
+            promote(emitter, &mut operands[shapes.len() + 1..], shapes);
+        }
+        OpKind::SelectAndScatter(_) => {
+            promote(emitter, &mut operands, shapes);
+            regions[0] =
+                with_parameters_of(emitter, std::mem::take(&mut regions[0]), shapes[0].element());
+        }
+        _ => {}
+    }
+    Ok(emitter.op(kind.clone(), &operands, shapes, regions))
+}
+
+/// Converts one or more runs of operands, each as long as `results`, to the results' element types.
+fn promote(emitter: &Emitter, operands: &mut [ValueId], results: &[Shape]) {
+    for (operand, result) in operands.iter_mut().zip(results.iter().cycle()) {
+        *operand = emitter.expr(*operand).convert(result.element()).id;
+    }
+}
+
+/// The same region for scalars that were promoted to `element`.
+fn with_parameters_of(emitter: &Emitter, region: Region, element: ElementType) -> Region {
+    if emitter.shape(region.parameters[0]).element() == element {
+        return region;
+    }
+    emitter.region(&vec![Shape::scalar(element); region.parameters.len()], |arguments| {
+        emitter.splice(region, &OpKind::Convert, arguments)
+    })
+}
+
+/// Our own op for a composite, if it has the name and the types of one.
+fn known_composite(
+    emitter: &Emitter,
+    name: &str,
+    operands: &[ValueId],
+    results: &[Shape],
+) -> Option<Values> {
+    let &[operand] = operands else { return None };
+    let input = emitter.shape(operand);
+    let kind = match (name, results) {
+        ("chlo.erf", [result]) if *result == input && input.element().is_float() => {
+            OpKind::Special(SpecialOp::Erf)
+        }
+        ("chlo.top_k", [values, indices]) => {
+            let (len, rows) = input.dims().split_last()?;
+            let (&k, result_rows) = values.dims().split_last()?;
+            let fits = rows == result_rows
+                && k <= *len
+                && values.element() == input.element()
+                && *indices == values.with_element(ElementType::S32);
+            fits.then_some(OpKind::TopK { k })?
+        }
+        _ => return None,
+    };
+    Some(emitter.op(kind, operands, results, Vec::new()))
+}
+
+fn leaf_count(kind: &Type) -> usize {
+    match kind {
+        Type::Tensor(_) => 1,
+        Type::Token => 0,
+        Type::Tuple(members) => members.iter().map(leaf_count).sum(),
+    }
+}
+
+/// The shapes of the tensors in `values`, with tuples flattened and tokens left out.
+fn leaf_shapes<'a>(function: &'a Function, values: &[ValueId]) -> impl Iterator<Item = &'a Shape> {
+    let mut pending: smallvec::SmallVec<[&Type; 4]> =
+        values.iter().rev().map(|&value| &function.types[value]).collect();
+    std::iter::from_fn(move || {
+        loop {
+            match pending.pop()? {
+                Type::Tensor(shape) => return Some(shape),
+                Type::Token => {}
+                Type::Tuple(members) => pending.extend(members.iter().rev()),
+            }
+        }
+    })
+}
