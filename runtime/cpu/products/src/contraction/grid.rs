@@ -1,0 +1,81 @@
+//! Dividing a contraction among threads.
+
+use super::choice::{Choice, Method};
+
+/// The fewest cycles that are worth another thread.
+const LEAST_SHARE: f64 = 12_000.0;
+
+/// The cycles that it takes to hand out a task and to warm up to it.
+const TASK_CYCLES: f64 = 400.0;
+
+/// The most rows in a task, so that its part of C stays in cache from one block of depth to the next.
+const MOST_ROWS: usize = 1024;
+
+/// The most batch entries in a task.
+const MOST_ENTRIES: usize = 256;
+
+/// The lengths of a task.
+#[derive(Debug)]
+pub struct Grid {
+    pub threads: usize,
+    pub entries: usize,
+    pub rows: usize,
+    pub columns: usize,
+}
+
+impl Grid {
+    /// The division that should finish first. Smaller tasks even out delays, but read more twice.
+    pub fn best(choice: &Choice, splits: usize, threads: usize) -> Self {
+        let nest = &choice.nest;
+        let (batch, m, n) = (nest.batch.size(), nest.rows.size(), nest.columns.size());
+        let depth = nest.depth.size().div_ceil(splits);
+        let threads = threads.min((choice.cycles() / LEAST_SHARE) as usize).max(1);
+        let fewest_across = n.div_ceil(choice.column_limit);
+        let fewest_down = m.div_ceil(MOST_ROWS);
+        let task = |entries: usize, down: usize, across: usize| Self {
+            threads,
+            entries,
+            rows: m.div_ceil(down),
+            columns: n.div_ceil(across).next_multiple_of(choice.column_multiple),
+        };
+        if threads == 1 {
+            return task(MOST_ENTRIES, fewest_down, fewest_across);
+        }
+
+        let entries = (batch / (8 * threads)).clamp(1, MOST_ENTRIES);
+        let finish = |grid: &Self| {
+            let tasks =
+                [batch.div_ceil(entries), splits, m.div_ceil(grid.rows), n.div_ceil(grid.columns)];
+            let rounds =
+                (tasks.iter().map(|&count| count as f64).product::<f64>() / threads as f64).ceil();
+            let cycles =
+                entries as f64 * choice.rates.cycles(grid.rows, grid.columns.min(n), depth);
+            (rounds + 0.1) * (cycles + TASK_CYCLES)
+        };
+        let counts = |fewest: usize, most: usize| {
+            let even = (0..4).map(move |power| fewest.next_multiple_of(threads << power));
+            let small =
+                [1, 2, 3, 4, 6, 8].into_iter().map(move |factor| fewest.saturating_mul(factor));
+            small.chain(even).filter(move |&count| count <= most.max(fewest))
+        };
+        // Short runs of columns make for slow reads of operands that are not packed.
+        let packs_b = matches!(choice.method, Method::Tiles { pack_b: true, .. });
+        let most_across = n / choice.column_multiple / if packs_b { 2 } else { 4 };
+        let grids = counts(fewest_down, m / 12)
+            .flat_map(|down| counts(fewest_across, most_across).map(move |across| (down, across)))
+            .map(|(down, across)| task(entries, down, across))
+            .map(|grid| (finish(&grid), grid));
+        grids.min_by(|a, b| a.0.total_cmp(&b.0)).expect("the fewest tasks are always an option").1
+    }
+}
+
+/// Into how many sums to split the depth, which leaves threads something to share when the result
+/// is small. It changes the rounding, so it depends on the shapes alone.
+pub fn depth_splits(choice: &Choice) -> usize {
+    let nest = &choice.nest;
+    let outputs = nest.batch.size() * nest.rows.size() * nest.columns.size();
+    let most_outputs = if matches!(choice.method, Method::Inner { .. }) { 1 << 8 } else { 1 << 18 };
+    let by_work = (choice.cycles() / (4.0 * LEAST_SHARE)) as usize;
+    let splits = (nest.depth.size() / 512).min(most_outputs / outputs).min(by_work);
+    1 << splits.clamp(1, 64).ilog2()
+}

@@ -1,0 +1,105 @@
+//! Inner products, with vectors along the depth.
+
+use std::marker::PhantomData;
+
+use super::Offsets;
+use crate::vector::{Rearrange, Routine, Scalar, Source, prefetch};
+
+/// The most columns in one call.
+pub const INNER_COLUMNS: usize = 3;
+
+/// The rows that are read at once.
+const ROWS: usize = 4;
+
+/// The products of many rows of A with a few columns of B.
+#[derive(Clone, Copy)]
+pub struct InnerProducts<'a> {
+    /// Element `(i, k)` is at `a + a_rows[i] + a_depth[k]`.
+    pub a: *const u8,
+    pub a_rows: &'a [isize],
+    pub a_depth: Offsets<'a>,
+    /// How far beyond each load of A to prefetch.
+    pub a_ahead: isize,
+    /// Element `(k, j)` is at `b + b_depth[k] + b_columns[j]`. Each of A's runs is one in B too.
+    pub b: *const u8,
+    pub b_depth: &'a [isize],
+    pub b_columns: &'a [isize],
+    /// Element `(i, j)` is at `c + c_rows[i] + c_columns[j]`.
+    pub c: *mut u8,
+    pub c_rows: &'a [isize],
+    pub c_columns: &'a [isize],
+    pub accumulate: bool,
+}
+
+pub struct Multiply<S, const COLUMNS: usize>(PhantomData<S>);
+
+impl<V: Rearrange, S: Source<V>, const COLUMNS: usize> Routine<V> for Multiply<S, COLUMNS> {
+    type Arguments<'a> = InnerProducts<'a>;
+
+    #[inline(always)]
+    unsafe fn run(products: &InnerProducts<'_>) {
+        let InnerProducts { a_depth, a_ahead, b_depth, accumulate, .. } = *products;
+        let (b_columns, c_columns) =
+            (&products.b_columns[..COLUMNS], &products.c_columns[..COLUMNS]);
+        // SAFETY: every access is to an element that the fields describe; loads stay within a run.
+        unsafe {
+            for (a_rows, c_rows) in products.a_rows.chunks(ROWS).zip(products.c_rows.chunks(ROWS)) {
+                let mut sums = [[V::zero(); COLUMNS]; ROWS];
+                let mut first = 0;
+                while first < a_depth.table.len() {
+                    let length = a_depth.run.min(a_depth.table.len() - first);
+                    // Spare rows repeat the last, and are dropped.
+                    let mut a = [products.a.offset(a_depth.table[first]); ROWS];
+                    for row in 0..ROWS {
+                        a[row] = a[row].offset(a_rows[row.min(a_rows.len() - 1)]);
+                    }
+                    let mut b = [products.b.offset(b_depth[first]); COLUMNS];
+                    for column in 0..COLUMNS {
+                        b[column] = b[column].offset(b_columns[column]);
+                    }
+                    let mut factors = [V::zero(); COLUMNS];
+                    let (whole, rest) = (length / V::LANES, length % V::LANES);
+                    for step in 0..whole {
+                        for column in 0..COLUMNS {
+                            factors[column] = V::load(b[column].add(step * V::BYTES));
+                        }
+                        for row in 0..ROWS {
+                            let from = a[row].add(step * V::LANES * S::SIZE);
+                            prefetch(from.wrapping_offset(a_ahead));
+                            add_products(&mut sums[row], S::load(from), &factors);
+                        }
+                    }
+                    if rest > 0 {
+                        for column in 0..COLUMNS {
+                            factors[column] = V::load_first(b[column].add(whole * V::BYTES), rest);
+                        }
+                        for row in 0..ROWS {
+                            let from = a[row].add(whole * V::LANES * S::SIZE);
+                            add_products(&mut sums[row], S::load_first(from, rest), &factors);
+                        }
+                    }
+                    first += length;
+                }
+                for (row, sums) in sums.iter().enumerate() {
+                    let Some(&row) = c_rows.get(row) else { break };
+                    for (sum, &column) in sums.iter().zip(c_columns) {
+                        let to = products.c.offset(row + column).cast::<V::Scalar>();
+                        to.write(if accumulate { sum.sum().add(to.read()) } else { sum.sum() });
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn add_products<V: Rearrange, const N: usize>(
+    sums: &mut [V; N],
+    vector: V,
+    factors: &[V; N],
+) {
+    for (sum, &factor) in sums.iter_mut().zip(factors) {
+        // SAFETY: the caller vouches for the processor.
+        *sum = unsafe { vector.mul_add(factor, *sum) };
+    }
+}
