@@ -33,6 +33,78 @@ pub struct Diagnostic {
     pub message: String,
 }
 
+pub(crate) type Result<T> = std::result::Result<T, Diagnostic>;
+
+impl Diagnostic {
+    #[cold]
+    fn unlocated(kind: DiagnosticKind, message: String) -> Self {
+        Self { kind, location: Location::default(), message }
+    }
+
+    /// A fault of the program, with no location yet.
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::unlocated(DiagnosticKind::Invalid, message.into())
+    }
+
+    /// Something that we do not run, with no location yet.
+    pub fn unsupported(message: impl Into<String>) -> Self {
+        Self::unlocated(DiagnosticKind::Unsupported, message.into())
+    }
+
+    /// A limit that was passed, with no location yet.
+    pub fn too_large(message: impl Into<String>) -> Self {
+        Self::unlocated(DiagnosticKind::TooLarge, message.into())
+    }
+
+    /// Sets the location, unless there is one.
+    #[must_use]
+    pub fn at(mut self, location: Location) -> Self {
+        if self.location == Location::default() {
+            self.location = location;
+        }
+        self
+    }
+
+    /// Blames the op `name` at `location`, unless something else has been blamed.
+    #[must_use]
+    pub fn in_op(mut self, name: &str, location: Location) -> Self {
+        if self.location == Location::default() {
+            let name = name.strip_prefix("stablehlo.").unwrap_or(name);
+            self.message = format!("{name}: {}", self.message);
+        }
+        self.at(location)
+    }
+}
+
+/// Returns a [`Diagnostic::invalid`] with this message.
+macro_rules! bail {
+    ($($message:tt)+) => { return Err($crate::Diagnostic::invalid(format!($($message)+))) };
+}
+
+/// Returns a [`Diagnostic::invalid`] with this message unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            $crate::diagnostic::bail!($($message)+);
+        }
+    };
+}
+
+pub(crate) use {bail, ensure};
+
+/// Shows items with commas between them.
+pub(crate) struct Commas<I>(pub I);
+
+impl<I: Iterator<Item: fmt::Display> + Clone> fmt::Display for Commas<I> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (position, item) in self.0.clone().enumerate() {
+            write!(f, "{}{item}", if position == 0 { "" } else { ", " })?;
+        }
+        Ok(())
+    }
+}
+
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.location != Location::default() {

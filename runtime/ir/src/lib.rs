@@ -2,19 +2,29 @@
 
 #![forbid(unsafe_code)]
 
+mod builder;
 mod diagnostic;
 mod element;
 mod id;
+mod infer;
+pub mod limits;
 mod literal;
 mod module;
+mod names;
 pub mod numeric;
 pub mod op;
+mod print;
+mod read;
 mod shape;
+mod verify;
 
+pub use builder::{Builder, OpenRegion};
 pub use diagnostic::{Diagnostic, DiagnosticKind, Location};
 pub use element::{ElementClass, ElementType};
 pub use id::{Id, IdMap};
 pub use literal::Literal;
 pub use module::{Donation, Function, FunctionId, Module, Op, Region, ValueId, Values};
 pub use op::OpKind;
-pub use shape::{DYNAMIC, Dims, Shape, Type};
+pub use read::parse;
+pub use shape::{DYNAMIC, Dims, Shape, Type, Types};
+pub use verify::{Verified, verify};

@@ -222,6 +222,13 @@ pub struct SliceRange {
     pub stride: usize,
 }
 
+impl SliceRange {
+    /// A stride past the end picks only the first element, so it is cut to the range's length.
+    pub fn new(start: usize, limit: usize, stride: usize) -> Self {
+        Self { start, limit, stride: stride.min(limit.saturating_sub(start).max(1)) }
+    }
+}
+
 /// One axis of a pad. Negative edges cut.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Padding {
@@ -245,6 +252,19 @@ pub struct WindowAxis {
     pub reversed: bool,
 }
 
+impl WindowAxis {
+    /// A window of one element that visits each in turn.
+    pub const UNIT: Self = Self {
+        size: 1,
+        stride: 1,
+        pad_low: 0,
+        pad_high: 0,
+        base_dilation: 1,
+        window_dilation: 1,
+        reversed: false,
+    };
+}
+
 /// How gather and scatter, which mirror each other, relate their three tensors.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct IndexingAxes {
@@ -260,6 +280,26 @@ pub struct IndexingAxes {
     pub indexed: Dims,
     /// `index_vector_dim`.
     pub index_vector: usize,
+}
+
+impl IndexingAxes {
+    /// What `gather` calls the lists of axes, in order.
+    pub(crate) const GATHER_NAMES: [&str; 5] = [
+        "offset_dims",
+        "collapsed_slice_dims",
+        "operand_batching_dims",
+        "start_indices_batching_dims",
+        "start_index_map",
+    ];
+
+    /// What `scatter` calls the lists of axes, in order.
+    pub(crate) const SCATTER_NAMES: [&str; 5] = [
+        "update_window_dims",
+        "inserted_window_dims",
+        "input_batching_dims",
+        "scatter_indices_batching_dims",
+        "scatter_dims_to_operand_dims",
+    ];
 }
 
 /// The axes that `dot_general` pairs up.
@@ -330,4 +370,17 @@ pub enum DynamicOp {
     Reshape,
     /// `real_dynamic_slice`.
     Slice,
+    /// `@stablehlo.dynamic_reduce_window`. Window sizes, strides, base dilations, window dilations
+    /// and padding follow the usual operands.
+    ReduceWindow {
+        reducer: FunctionId,
+    },
+    /// `@stablehlo.dynamic_rng_bit_generator`. The output's sizes follow the state.
+    RngBitGenerator(RngAlgorithm),
+    /// `@stablehlo.dynamic_top_k`. `k` follows the input.
+    TopK,
+    /// `@shape_assertion`. Operands are the condition and the values of `{0}`, `{1}` and so on.
+    Assertion {
+        message: String,
+    },
 }

@@ -101,6 +101,9 @@ pub enum Type {
     Tuple(Vec<Type>),
 }
 
+/// A short list of types.
+pub type Types = SmallVec<[Type; 1]>;
+
 impl Type {
     /// The shape, if this is a tensor.
     pub fn as_tensor(&self) -> Option<&Shape> {
@@ -109,6 +112,47 @@ impl Type {
             Self::Token | Self::Tuple(_) => None,
         }
     }
+
+    /// Whether every size is known.
+    pub fn is_static(&self) -> bool {
+        match self {
+            Self::Tensor(shape) => shape.is_static(),
+            Self::Token => true,
+            Self::Tuple(members) => members.iter().all(Self::is_static),
+        }
+    }
+
+    /// Whether a value could have both types.
+    pub fn is_compatible(&self, other: &Self) -> bool {
+        self == other || self.refine(other).is_some()
+    }
+
+    /// The type with the known sizes of both, unless they disagree.
+    pub fn refine(&self, other: &Self) -> Option<Self> {
+        match (self, other) {
+            (Self::Tensor(a), Self::Tensor(b)) if a.element == b.element => {
+                Some(a.with_dims(&refine_dims(&a.dims, &b.dims)?).into())
+            }
+            (Self::Token, Self::Token) => Some(Self::Token),
+            (Self::Tuple(a), Self::Tuple(b)) if a.len() == b.len() => {
+                a.iter().zip(b).map(|(a, b)| a.refine(b)).collect::<Option<_>>().map(Self::Tuple)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The known one of two sizes, unless they disagree.
+pub(crate) fn refine_size(a: usize, b: usize) -> Option<usize> {
+    (a == b || a == DYNAMIC || b == DYNAMIC).then(|| a.min(b))
+}
+
+/// The known sizes of both lists, unless they disagree.
+pub(crate) fn refine_dims(a: &[usize], b: &[usize]) -> Option<Dims> {
+    if a.len() != b.len() {
+        return None;
+    }
+    a.iter().zip(b).map(|(&a, &b)| refine_size(a, b)).collect()
 }
 
 impl From<Shape> for Type {

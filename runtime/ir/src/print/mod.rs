@@ -1,0 +1,218 @@
+//! Prints a module as StableHLO's text, which reads back as the same program.
+//!
+//! The simplest ops get their pretty syntax, and the others the generic one.
+
+mod attributes;
+mod literal;
+
+use std::fmt::{self, Display, Formatter};
+
+use rustc_hash::FxHashSet;
+
+use crate::diagnostic::Commas;
+use crate::op::DynamicOp;
+use crate::{Donation, Function, FunctionId, Id, IdMap, Module, Op, OpKind, Region, ValueId};
+
+impl Display for Module {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str("module ")?;
+        if !self.name.is_empty() {
+            write!(f, "{} ", Symbol(&self.name))?;
+        }
+        let counts = [("partitions", self.num_partitions), ("replicas", self.num_replicas)];
+        let counts = counts
+            .iter()
+            .filter_map(|&(what, count)| Some(format!("mhlo.num_{what} = {} : i32", count?)));
+        if self.num_partitions.or(self.num_replicas).is_some() {
+            write!(f, "attributes {{{}}} ", Commas(counts))?;
+        }
+        f.write_str("{\n")?;
+        let symbols = symbols(self);
+        for (id, function) in self.functions.iter() {
+            let numbers = IdMap::filled(function.types.len(), 0);
+            let mut printer = Printer { f, function, symbols: &symbols, numbers, count: 0 };
+            printer.function(id, id == self.entry)?;
+        }
+        f.write_str("}\n")
+    }
+}
+
+/// A distinct name for each function. The entry is `main`, which is how readers find it.
+fn symbols(module: &Module) -> IdMap<FunctionId, String> {
+    let mut taken = FxHashSet::from_iter([String::new(), "main".to_owned()]);
+    let symbol = |(id, function): (FunctionId, &Function)| {
+        let mut name = if id == module.entry { "main".to_owned() } else { function.name.clone() };
+        while id != module.entry && !taken.insert(name.clone()) {
+            name = format!("{name}_{}", id.index());
+        }
+        Symbol(&name).to_string()
+    };
+    module.functions.iter().map(symbol).collect()
+}
+
+struct Symbol<'a>(&'a str);
+
+impl Display for Symbol<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let is_bare = self.0.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+            && self.0.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '.');
+        if is_bare { write!(f, "@{}", self.0) } else { write!(f, "@{}", Quoted(self.0.as_bytes())) }
+    }
+}
+
+struct Quoted<'a>(&'a [u8]);
+
+impl Display for Quoted<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str("\"")?;
+        for &byte in self.0 {
+            match byte {
+                b' '..=b'~' if byte != b'"' && byte != b'\\' => write!(f, "{}", byte as char)?,
+                _ => write!(f, "\\{byte:02X}")?,
+            }
+        }
+        f.write_str("\"")
+    }
+}
+
+struct Printer<'a, 'f> {
+    f: &'a mut Formatter<'f>,
+    function: &'a Function,
+    symbols: &'a IdMap<FunctionId, String>,
+    /// Values are numbered in the order of printing, so equal programs print equally.
+    numbers: IdMap<ValueId, usize>,
+    count: usize,
+}
+
+impl<'a> Printer<'a, '_> {
+    fn define(&mut self, values: &[ValueId]) {
+        for &value in values {
+            self.numbers[value] = self.count;
+            self.count += 1;
+        }
+    }
+
+    fn names(&mut self, values: &[ValueId]) -> fmt::Result {
+        let numbers = &self.numbers;
+        let name = |&value: &ValueId| fmt::from_fn(move |f| write!(f, "%{}", numbers[value]));
+        write!(self.f, "{}", Commas(values.iter().map(name)))
+    }
+
+    fn types(&self, values: &'a [ValueId]) -> impl Display + use<'a> {
+        let types = &self.function.types;
+        Commas(values.iter().map(move |&value| &types[value]))
+    }
+
+    fn parameters(&mut self, values: &[ValueId], donations: &[(usize, Donation)]) -> fmt::Result {
+        self.define(values);
+        let mut donated = vec![None; values.len()];
+        for &(position, donation) in donations {
+            donated[position] = Some(donation);
+        }
+        for (position, &value) in values.iter().enumerate() {
+            let separator = if position == 0 { "" } else { ", " };
+            write!(self.f, "{separator}%{}: {}", self.numbers[value], self.function.types[value])?;
+            match donated[position] {
+                Some(Donation::ToResult(result)) => {
+                    write!(self.f, " {{tf.aliasing_output = {result} : i32}}")?
+                }
+                Some(Donation::Anywhere) => self.f.write_str(" {jax.buffer_donor = true}")?,
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn function(&mut self, id: FunctionId, is_entry: bool) -> fmt::Result {
+        let Function { body, donations, .. } = self.function;
+        write!(
+            self.f,
+            "  func.func {} {}(",
+            if is_entry { "public" } else { "private" },
+            self.symbols[id]
+        )?;
+        self.parameters(&body.parameters, donations)?;
+        writeln!(self.f, ") -> ({}) {{", self.types(&body.results))?;
+        self.block(body, "return", 4)?;
+        self.f.write_str("  }\n")
+    }
+
+    fn block(&mut self, region: &'a Region, terminator: &str, indent: usize) -> fmt::Result {
+        region.ops.iter().try_for_each(|op| self.op(op, indent))?;
+        write!(self.f, "{:indent$}{terminator}", "")?;
+        if !region.results.is_empty() {
+            self.f.write_str(" ")?;
+            self.names(&region.results)?;
+            write!(self.f, " : {}", self.types(&region.results))?;
+        }
+        self.f.write_str("\n")
+    }
+
+    fn op(&mut self, op: &'a Op, indent: usize) -> fmt::Result {
+        write!(self.f, "{:indent$}", "")?;
+        if !op.results.is_empty() {
+            self.define(&op.results);
+            self.names(&op.results)?;
+            self.f.write_str(" = ")?;
+        }
+        let types = &self.function.types;
+        let has_one_type =
+            |result: ValueId| op.operands.iter().all(|&operand| types[operand] == types[result]);
+        match (&op.kind, &op.results[..]) {
+            (OpKind::Constant(literal), _) => {
+                return writeln!(self.f, "stablehlo.constant {literal}");
+            }
+            (OpKind::Unary(_) | OpKind::Binary(_), &[result]) if has_one_type(result) => {
+                write!(self.f, "stablehlo.{} ", op.kind.name())?;
+                self.names(&op.operands)?;
+                return writeln!(self.f, " : {}", types[result]);
+            }
+            (OpKind::Call(callee), _) => write!(self.f, "func.call {}(", self.symbols[*callee])?,
+            (OpKind::Special(_) | OpKind::TopK { .. }, _) => {
+                write!(self.f, "\"chlo.{}\"(", op.kind.name())?
+            }
+            (OpKind::Dynamic(dynamic), _) if is_custom_call(dynamic) => {
+                self.f.write_str("\"stablehlo.custom_call\"(")?
+            }
+            _ => write!(self.f, "\"stablehlo.{}\"(", op.kind.name())?,
+        }
+        self.names(&op.operands)?;
+        self.f.write_str(")")?;
+        for (position, region) in op.regions.iter().enumerate() {
+            self.f.write_str(if position == 0 { " ({\n" } else { ", {\n" })?;
+            self.region(region, indent)?;
+        }
+        if !op.regions.is_empty() {
+            self.f.write_str(")")?;
+        }
+        let attributes = attributes::of(op, self.function, self.symbols);
+        if !attributes.is_empty() {
+            write!(self.f, " {{{attributes}}}")?;
+        }
+        let (operands, results) = (self.types(&op.operands), self.types(&op.results));
+        match op.results.len() {
+            1 => writeln!(self.f, " : ({operands}) -> {results}"),
+            _ => writeln!(self.f, " : ({operands}) -> ({results})"),
+        }
+    }
+
+    fn region(&mut self, region: &'a Region, indent: usize) -> fmt::Result {
+        if !region.parameters.is_empty() {
+            write!(self.f, "{:indent$}^bb0(", "")?;
+            self.parameters(&region.parameters, &[])?;
+            self.f.write_str("):\n")?;
+        }
+        self.block(region, "stablehlo.return", indent + 2)?;
+        write!(self.f, "{:indent$}}}", "")
+    }
+}
+
+fn is_custom_call(op: &DynamicOp) -> bool {
+    matches!(
+        op,
+        DynamicOp::ReduceWindow { .. }
+            | DynamicOp::RngBitGenerator(_)
+            | DynamicOp::TopK
+            | DynamicOp::Assertion { .. }
+    )
+}
