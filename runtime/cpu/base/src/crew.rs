@@ -13,11 +13,16 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, Once, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use crate::placement::{current_cpu, leave_cpu};
+
 /// The most tasks in a job: both ends of a share fit one word.
 pub const MOST_TASKS: usize = u32::MAX as usize;
 
 /// How long a thread spins before it sleeps. It spans the serial steps between a program's kernels.
 const SPIN: Duration = Duration::from_micros(100);
+
+/// The least time between a worker's moves, which cannot help when threads outnumber processors.
+const SETTLE: Duration = Duration::from_millis(10);
 
 /// How many others each thread wakes, so that no one thread makes all the system calls.
 const FAN_OUT: usize = 4;
@@ -49,6 +54,8 @@ struct Share {
     /// The first unclaimed task in the low half, and the end in the high half.
     range: AtomicU64,
     job: AtomicPtr<()>,
+    /// The processor that the last job came from.
+    leader_cpu: AtomicUsize,
     owner: Sleeper,
 }
 
@@ -70,8 +77,11 @@ impl Crew {
     /// Starts all but one of `threads`. Any that the system refuses leave their tasks to the rest.
     pub fn start(threads: usize) -> Self {
         count_forks();
+        let cpu = current_cpu().unwrap_or(usize::MAX);
         let board = Arc::new(Board {
-            shares: (0..threads).map(|_| Share::default()).collect(),
+            shares: (0..threads)
+                .map(|_| Share { leader_cpu: cpu.into(), ..Share::default() })
+                .collect(),
             progress: Progress::default(),
             panic: Mutex::new(None),
             dismissed: AtomicBool::new(false),
@@ -94,9 +104,11 @@ impl Crew {
     pub fn run(&mut self, tasks: usize, work: &(dyn Fn(usize, usize) + Sync)) -> Result<(), Panic> {
         let board = &*self.board;
         let job = Job { work, threads: tasks.min(self.workers.len() + 1) };
+        let cpu = current_cpu().unwrap_or(usize::MAX);
         let done_before = board.progress.done.load(Relaxed);
         let bound = |thread: usize| tasks as u64 * thread as u64 / job.threads as u64;
         for (thread, share) in board.shares[..job.threads].iter().enumerate().rev() {
+            share.leader_cpu.store(cpu, Relaxed);
             share.job.store((&raw const job).cast_mut().cast(), Relaxed);
             share.range.store(bound(thread) | bound(thread + 1) << 32, Release);
         }
@@ -127,7 +139,14 @@ impl Board {
     /// A worker's life.
     fn serve(&self, thread: usize) {
         let share = &self.shares[thread];
+        let mut last_move: Option<Instant> = None;
         while !self.dismissed.load(SeqCst) {
+            let leader_cpu = share.leader_cpu.load(Relaxed);
+            if current_cpu() == Some(leader_cpu) && last_move.is_none_or(|at| at.elapsed() > SETTLE)
+            {
+                leave_cpu(leader_cpu);
+                last_move = Some(Instant::now());
+            }
             if let Some(task) = share.claim(End::Front) {
                 // SAFETY: the job was stored before the range that the task came from, and `run`
                 // neither returns nor stores another until the task is counted below.

@@ -3,6 +3,7 @@
 mod crew;
 mod isa;
 mod kernel;
+mod placement;
 mod pool;
 
 pub use isa::Isa;

@@ -6,6 +6,8 @@ use crate::vector::{Rearrange, Routine, Scalar, Vector, prefetch};
 /// The height of the tallest tile.
 pub const TILE_ROWS: usize = 6;
 
+const UNROLL: usize = 4;
+
 /// Tiles of C that lie side by side. Each multiplies the same rows of A by one panel of B.
 #[derive(Clone, Copy)]
 pub struct Strip<'a> {
@@ -35,12 +37,13 @@ impl<V: Vector, const ROWS: usize, const WIDTH: usize> Routine<V> for Multiply<R
 
     #[inline(always)]
     unsafe fn run(strip: &Strip<'_>) {
-        let Strip { a_depth, b_depth, b_ahead, accumulate, .. } = *strip;
-        let c_rows = &strip.c_rows[..ROWS];
         let mut a_rows = [strip.a; ROWS];
         for (row, &offset) in a_rows.iter_mut().zip(&strip.a_rows[..ROWS]) {
             *row = row.wrapping_offset(offset);
         }
+        let (a_steps, a_rest) = strip.a_depth.as_chunks::<UNROLL>();
+        let (b_steps, b_rest) = strip.b_depth[..strip.a_depth.len()].as_chunks::<UNROLL>();
+        let c_rows = &strip.c_rows[..ROWS];
         // SAFETY: every access is to an element that the strip's fields describe.
         unsafe {
             for panel in 0..strip.panels {
@@ -50,28 +53,58 @@ impl<V: Vector, const ROWS: usize, const WIDTH: usize> Routine<V> for Multiply<R
                     prefetch(c.offset(row).add(WIDTH * V::BYTES - 1));
                 }
                 let mut sums = [[V::zero(); WIDTH]; ROWS];
-                for (&a_offset, &b_offset) in a_depth.iter().zip(b_depth) {
-                    let mut factors = [V::zero(); WIDTH];
-                    for (index, factor) in factors.iter_mut().enumerate() {
-                        let from = b.offset(b_offset).add(index * V::BYTES);
-                        *factor = V::load(from);
-                        if (index * V::BYTES).is_multiple_of(64) {
-                            prefetch(from.wrapping_offset(b_ahead));
-                        }
+                for (a_offsets, b_offsets) in a_steps.iter().zip(b_steps) {
+                    for step in 0..UNROLL {
+                        let b = b.offset(b_offsets[step]);
+                        prefetch_row::<V, WIDTH>(b.wrapping_offset(strip.b_ahead));
+                        add_outer_product(&mut sums, &a_rows, a_offsets[step], b);
                     }
-                    for row in 0..ROWS {
-                        let scale = V::splat(a_rows[row].offset(a_offset));
-                        for index in 0..WIDTH {
-                            sums[row][index] = scale.mul_add(factors[index], sums[row][index]);
+                }
+                for (&a_offset, &b_offset) in a_rest.iter().zip(b_rest) {
+                    add_outer_product(&mut sums, &a_rows, a_offset, b.offset(b_offset));
+                }
+                if strip.accumulate {
+                    for (sums, &row) in sums.iter_mut().zip(c_rows) {
+                        for (index, sum) in sums.iter_mut().enumerate() {
+                            *sum = sum.add(V::load(c.offset(row).add(index * V::BYTES)));
                         }
                     }
                 }
                 for (sums, &row) in sums.iter().zip(c_rows) {
-                    for (index, &sum) in sums.iter().enumerate() {
-                        let to = c.offset(row).add(index * V::BYTES);
-                        (if accumulate { sum.add(V::load(to)) } else { sum }).store(to);
+                    let to = c.offset(row);
+                    for (index, sum) in sums.iter().enumerate() {
+                        sum.store(to.add(index * V::BYTES));
                     }
                 }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn prefetch_row<V: Vector, const WIDTH: usize>(row: *const u8) {
+    for line in 0..(WIDTH * V::BYTES).div_ceil(64) {
+        prefetch(row.wrapping_add(64 * line));
+    }
+}
+
+#[inline(always)]
+unsafe fn add_outer_product<V: Vector, const ROWS: usize, const WIDTH: usize>(
+    sums: &mut [[V; WIDTH]; ROWS],
+    a_rows: &[*const u8; ROWS],
+    a_offset: isize,
+    b: *const u8,
+) {
+    // SAFETY: the caller vouches for an element in each row of A, and for a row of B.
+    unsafe {
+        let mut factors = [V::zero(); WIDTH];
+        for (index, factor) in factors.iter_mut().enumerate() {
+            *factor = V::load(b.add(index * V::BYTES));
+        }
+        for (sums, row) in sums.iter_mut().zip(a_rows) {
+            let scale = V::splat(row.offset(a_offset));
+            for (sum, &factor) in sums.iter_mut().zip(&factors) {
+                *sum = scale.mul_add(factor, *sum);
             }
         }
     }
