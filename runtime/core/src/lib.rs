@@ -1,10 +1,42 @@
 //! Clients, devices, buffers, executables and events.
+//!
+//! [`Client`] and the handles that it gives out check every request once, and pass it to a
+//! [`backend::Backend`]. Back ends that run in host memory need only a [`host::HostCompiler`].
 
+pub mod backend;
+mod buffer;
+mod callbacks;
 mod cancel;
+mod client;
+mod device;
+mod element;
 mod error;
+mod event;
+mod executable;
 pub mod host;
+mod host_array;
+mod live;
+mod options;
+mod os;
+mod signature;
+mod source;
 mod store;
+mod stored;
+mod task;
 
+pub use buffer::{Buffer, Export, HostBuffer};
+pub use callbacks::{CustomCallArguments, HostCallbacks};
 pub use cancel::Cancel;
+pub use client::{Client, Specializer};
+pub use device::Device;
+pub use element::Element;
 pub use error::{Code, Error, Result};
+pub use event::{Event, Producer, Promise, Waiter, with_waiter};
+pub use executable::{Executable, Execution, Token};
+pub use host_array::{HostArray, HostBufferSemantics};
+pub use options::CompileOptions;
+pub use os::ForkGuard;
+pub use signature::Signature;
+pub use source::Source;
 pub use store::KeyValueStore;
+pub use task::catch_panic;

@@ -1,0 +1,218 @@
+//! The way in: a back end, with every request checked.
+
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+
+use ferrule_ir::{Diagnostic, Shape, Verified};
+
+use crate::backend::Backend;
+use crate::buffer::BufferState;
+use crate::executable::ExecutableState;
+use crate::live::LiveSet;
+use crate::{
+    Buffer, CompileOptions, CustomCallArguments, Device, Error, Executable, ForkGuard, HostArray,
+    HostBufferSemantics, Result, Source, stored,
+};
+
+/// Gives a shape-polymorphic program the static shapes that follow from those of its arguments.
+pub type Specializer = fn(&Verified, &[Shape]) -> Result<Verified, Diagnostic>;
+
+/// A set of devices, and a compiler for them. Clones share it.
+///
+/// It lives as long as any of its devices, buffers, executables or tokens. When the last goes, the
+/// long launches that are still running are cancelled.
+#[derive(Clone)]
+pub struct Client(pub(crate) Arc<ClientState>);
+
+pub(crate) struct ClientState {
+    pub(crate) backend: ManuallyDrop<Box<dyn Backend>>,
+    pub(crate) asynchronous: bool,
+    pub(crate) specializer: Specializer,
+    pub(crate) process: ForkGuard,
+    pub(crate) buffers: LiveSet<BufferState>,
+    pub(crate) executables: LiveSet<ExecutableState>,
+}
+
+impl Drop for ClientState {
+    fn drop(&mut self) {
+        // After a fork, the back end would wait for threads that are not there.
+        if !self.process.forked() {
+            // SAFETY: this is the field's last use.
+            unsafe { ManuallyDrop::drop(&mut self.backend) };
+        }
+    }
+}
+
+impl Client {
+    /// Wraps a back end. Unless it is `asynchronous`, each call waits for the work that it starts.
+    #[doc(hidden)]
+    pub fn new(backend: Box<dyn Backend>, asynchronous: bool, specializer: Specializer) -> Self {
+        Self(Arc::new(ClientState {
+            backend: ManuallyDrop::new(backend),
+            asynchronous,
+            specializer,
+            process: ForkGuard::new(),
+            buffers: LiveSet::new(),
+            executables: LiveSet::new(),
+        }))
+    }
+
+    /// The back end, unless this process is a fork that lacks its threads.
+    #[inline]
+    pub(crate) fn backend(&self) -> Result<&dyn Backend> {
+        self.0.process.check()?;
+        Ok(&**self.0.backend)
+    }
+
+    /// The back end's name, such as `cpu`.
+    pub fn platform(&self) -> &str {
+        &self.0.backend.platform().name
+    }
+
+    /// The back end's version.
+    pub fn platform_version(&self) -> &str {
+        &self.0.backend.platform().version
+    }
+
+    /// This process's number in its job.
+    pub fn process_index(&self) -> usize {
+        0
+    }
+
+    /// How many devices there are.
+    pub fn device_count(&self) -> usize {
+        self.0.backend.platform().devices.len()
+    }
+
+    /// Every device, in the order of their ids.
+    pub fn devices(&self) -> Vec<Device> {
+        (0..self.device_count()).map(|id| Device { client: self.clone(), id }).collect()
+    }
+
+    /// The device with this id.
+    pub fn device(&self, id: usize) -> Result<Device> {
+        let count = self.device_count();
+        if id >= count {
+            return Err(Error::invalid_argument(format!(
+                "there is no device {id}: the client's ids are below {count}"
+            )));
+        }
+        Ok(Device { client: self.clone(), id })
+    }
+
+    /// The device for each replica and partition, when the user has no preference.
+    pub fn default_device_assignment(
+        &self,
+        num_replicas: usize,
+        num_partitions: usize,
+    ) -> Result<Vec<Vec<usize>>> {
+        let count = self.device_count();
+        if !(1..=count).contains(&num_replicas.saturating_mul(num_partitions)) {
+            return Err(Error::invalid_argument(format!(
+                "cannot place {num_replicas} replicas of {num_partitions} partitions on {count} \
+                 devices"
+            )));
+        }
+        let replica = |at| (at * num_partitions..(at + 1) * num_partitions).collect();
+        Ok((0..num_replicas).map(replica).collect())
+    }
+
+    /// The id of one of this client's devices.
+    pub(crate) fn own(&self, device: &Device) -> Result<usize> {
+        if device.client != *self {
+            return Err(Error::invalid_argument(format!("{device} belongs to another client")));
+        }
+        Ok(device.id)
+    }
+
+    /// Makes a buffer from host memory, on `device` or else on the first.
+    pub fn buffer_from_host(
+        &self,
+        array: HostArray<'_>,
+        device: Option<&Device>,
+        semantics: HostBufferSemantics,
+    ) -> Result<Buffer> {
+        let id = device.map_or(Ok(0), |device| self.own(device))?;
+        let semantics = match semantics {
+            HostBufferSemantics::ImmutableUntilTransferCompletes if !self.0.asynchronous => {
+                HostBufferSemantics::ImmutableOnlyDuringCall
+            }
+            other => other,
+        };
+        let shape = array.shape().clone();
+        Ok(Buffer::new(self, id, shape, self.backend()?.put(id, array, semantics)?))
+    }
+
+    /// Compiles StableHLO text. Nothing is left for the first run, unless the program is
+    /// shape-polymorphic: that is compiled when first called with each set of shapes.
+    pub fn compile(
+        &self,
+        program: impl AsRef<[u8]>,
+        options: &CompileOptions,
+    ) -> Result<Executable> {
+        Executable::compile(self, Source::from_bytes(program.as_ref()), options)
+    }
+
+    /// An executable's program and options, in a form that any machine and later release can load.
+    pub fn serialize_executable(&self, executable: &Executable) -> Result<Vec<u8>> {
+        executable.serialize()
+    }
+
+    /// Compiles what [`serialize_executable`](Self::serialize_executable) gave, with `options` or
+    /// else with those that it stored.
+    pub fn deserialize_executable(
+        &self,
+        serialized: &[u8],
+        options: Option<&CompileOptions>,
+    ) -> Result<Executable> {
+        let (program, stored_options) = stored::decode(serialized)?;
+        self.compile(program, options.unwrap_or(&stored_options))
+    }
+
+    /// Names a function for the `custom_call` ops of programs compiled from now on.
+    ///
+    /// It runs inside the launch, so it must not wait for later work on the same device. Its error
+    /// or panic fails the launch.
+    pub fn register_custom_call(
+        &self,
+        target: &str,
+        function: impl Fn(CustomCallArguments<'_, '_>) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<()> {
+        self.backend()?.register_custom_call(target, Arc::new(function))
+    }
+
+    /// The buffers that are neither dropped, deleted nor donated, the newest first.
+    pub fn live_buffers(&self) -> Vec<Buffer> {
+        self.0.buffers.members().map(Buffer).filter(|buffer| !buffer.is_deleted()).collect()
+    }
+
+    /// The executables that are neither dropped nor deleted, the newest first.
+    pub fn live_executables(&self) -> Vec<Executable> {
+        self.0.executables.members().map(Executable).filter(|each| !each.is_deleted()).collect()
+    }
+
+    /// Gives pooled memory back to the system.
+    pub fn defragment(&self) -> Result<()> {
+        self.backend().map(Backend::defragment)
+    }
+
+    /// Whether this process is a fork of the one that made the client, and so cannot use it.
+    pub fn is_forked(&self) -> bool {
+        self.0.process.forked()
+    }
+}
+
+impl PartialEq for Client {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Client {}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Client(platform={}, devices={})", self.platform(), self.device_count())
+    }
+}

@@ -1,0 +1,182 @@
+//! The back end around a [`HostCompiler`].
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrule_ir::Shape;
+use parking_lot::Mutex;
+
+use super::HostCompiler;
+use super::effects::{Links, Targets};
+use super::feed::Feed;
+use super::launch::Launcher;
+use super::memory::{HostMemory, copy_array, copy_buffer};
+use super::pool::{Block, Pool};
+use super::queue::Queue;
+use crate::backend::{Backend, DeviceBuffer, DeviceId, Memory, MemoryStats, Platform, Program};
+use crate::callbacks::CustomCallTarget;
+use crate::{
+    Cancel, CompileOptions, Error, Event, HostArray, HostBufferSemantics, Result, Signature,
+    Source, os,
+};
+
+/// Smaller copies are made at once: handing them to a thread would take about as long.
+const INLINE_BYTES: usize = 256 << 10;
+
+/// Devices in host memory, each with its own memory pool and order of work.
+pub struct HostBackend {
+    platform: Platform,
+    compiler: Box<dyn HostCompiler>,
+    devices: Arc<[HostDevice]>,
+    /// Apart from the launches, so that a transfer never waits for one.
+    uploads: Queue,
+    targets: Mutex<Targets>,
+}
+
+pub(super) struct HostDevice {
+    pub(super) pool: Arc<Pool>,
+    pub(super) launches: Queue,
+    pub(super) infeed: Feed,
+    pub(super) outfeed: Feed,
+}
+
+impl HostBackend {
+    /// A back end with the platform's devices. It starts no thread until one is needed.
+    pub fn new(platform: Platform, compiler: Box<dyn HostCompiler>) -> Self {
+        let device = |_| HostDevice {
+            pool: Arc::default(),
+            launches: Queue::new("ferrule-device"),
+            infeed: Feed::default(),
+            outfeed: Feed::default(),
+        };
+        let devices = platform.devices.iter().map(device).collect();
+        let uploads = Queue::new("ferrule-upload");
+        Self { platform, compiler, devices, uploads, targets: Mutex::default() }
+    }
+}
+
+impl Drop for HostBackend {
+    fn drop(&mut self) {
+        self.uploads.close();
+        for device in &*self.devices {
+            device.launches.close();
+            device.pool.release();
+        }
+    }
+}
+
+fn ready_buffer(block: Block) -> DeviceBuffer {
+    HostMemory::filled(block).into_buffer(Event::ready())
+}
+
+/// A buffer that `copy` will fill with `size` bytes, in its turn on a queue.
+fn queued_buffer(
+    queue: &Queue,
+    input: Event,
+    size: usize,
+    copy: impl FnOnce() -> Result<Block> + Send + 'static,
+) -> Result<DeviceBuffer> {
+    const BYTES_PER_NANOSECOND: u64 = 8;
+    let cost = Duration::from_nanos(size as u64 / BYTES_PER_NANOSECOND);
+    let memory = HostMemory::unfilled();
+    let target = memory.clone();
+    let work = Box::new(move |_: &Cancel| copy().map(|block| target.fill(block)));
+    Ok(memory.into_buffer(queue.open()?.push(Arc::new([input]), Some(cost), work)))
+}
+
+impl Backend for HostBackend {
+    fn platform(&self) -> &Platform {
+        &self.platform
+    }
+
+    fn compile(
+        &self,
+        source: &Source,
+        options: &CompileOptions,
+        cancel: &Cancel,
+    ) -> Result<Box<dyn Program>> {
+        let module = source.module()?;
+        let signature = Signature::of(module)?;
+        let targets = self.targets.lock().clone();
+        let links = Links::new(module, &targets, &options.host_callbacks)?;
+        cancel.check()?;
+        let program = self.compiler.compile(module, &signature.aliases, cancel)?;
+        Ok(Box::new(Launcher::new(program, signature, links, self.devices.clone())))
+    }
+
+    fn admit(&self, device: DeviceId) -> Result<()> {
+        self.devices[device].launches.admit()
+    }
+
+    fn put(
+        &self,
+        device: DeviceId,
+        array: HostArray<'_>,
+        semantics: HostBufferSemantics,
+    ) -> Result<DeviceBuffer> {
+        let (pool, size) = (&self.devices[device].pool, array.shape().byte_size());
+        match (array.into_owned(), semantics) {
+            (Ok(array), HostBufferSemantics::ZeroCopy) if array.dense_address().is_some() => {
+                Ok(Arc::new(HostMemory::Borrowed(Box::new(array))).into_buffer(Event::ready()))
+            }
+            (Ok(array), HostBufferSemantics::ImmutableUntilTransferCompletes)
+                if size > INLINE_BYTES =>
+            {
+                let pool = pool.clone();
+                queued_buffer(&self.uploads, Event::ready(), size, move || {
+                    copy_array(&pool, &array)
+                })
+            }
+            (Ok(array) | Err(array), _) => copy_array(pool, &array).map(ready_buffer),
+        }
+    }
+
+    fn copy(
+        &self,
+        from: DeviceId,
+        buffer: &DeviceBuffer,
+        shape: &Shape,
+        to: DeviceId,
+    ) -> Result<DeviceBuffer> {
+        let (pool, source, size) =
+            (self.devices[to].pool.clone(), buffer.clone(), shape.byte_size());
+        // SAFETY: the client passes a buffer with its own shape.
+        let copy = move || unsafe { copy_buffer(&pool, &source, size) };
+        match buffer.ready.outcome() {
+            Some(Ok(())) if size <= INLINE_BYTES => copy().map(ready_buffer),
+            Some(_) => queued_buffer(&self.uploads, buffer.ready.clone(), size, copy),
+            None => queued_buffer(&self.devices[from].launches, buffer.ready.clone(), size, copy),
+        }
+    }
+
+    fn memory_stats(&self, device: DeviceId) -> MemoryStats {
+        self.devices[device].pool.stats()
+    }
+
+    fn defragment(&self) {
+        self.devices.iter().for_each(|device| device.pool.release());
+        os::trim_heap();
+    }
+
+    fn register_custom_call(&self, target: &str, function: Arc<CustomCallTarget>) -> Result<()> {
+        let mut targets = self.targets.lock();
+        if targets.contains_key(target) {
+            return Err(Error::already_exists(format!("the custom call @{target} is registered")));
+        }
+        targets.insert(target.to_owned(), function);
+        Ok(())
+    }
+
+    fn infeed(&self, device: DeviceId, entry: &[HostArray<'_>]) -> Result<()> {
+        let device = &self.devices[device];
+        let copy =
+            |array: &HostArray<'_>| Ok((array.shape().clone(), copy_array(&device.pool, array)?));
+        device.infeed.push(entry.iter().map(copy).collect::<Result<_>>()?);
+        Ok(())
+    }
+
+    fn outfeed(&self, device: DeviceId) -> Result<Vec<(Shape, Arc<dyn Memory>)>> {
+        let entry = self.devices[device].outfeed.pop(Event::wait)?;
+        Ok(entry.into_iter().map(|(shape, block)| (shape, ready_buffer(block).memory)).collect())
+    }
+}

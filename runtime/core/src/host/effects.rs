@@ -1,0 +1,181 @@
+//! What a program reaches outside itself: linked when it is compiled, called when it runs.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrule_ir::op::{Channel, CustomCall};
+use ferrule_ir::{Module, Op, OpKind, Shape};
+
+use super::backend::HostDevice;
+use super::memory::copy_array;
+use super::{Effects, Tensor, TensorMut};
+use crate::callbacks::CustomCallTarget;
+use crate::{Cancel, Code, CustomCallArguments, Error, HostArray, HostCallbacks, Result};
+
+/// How often a launch that waits for infeed looks whether it was cancelled.
+const CANCEL_INTERVAL: Duration = Duration::from_millis(20);
+
+pub(super) type Targets = HashMap<String, Arc<CustomCallTarget>>;
+
+/// The user's functions that one program calls.
+pub(super) struct Links {
+    targets: Targets,
+    channels: HostCallbacks,
+}
+
+impl Links {
+    /// Finds a function for every op that needs one.
+    pub(super) fn new(
+        module: &Module,
+        registry: &Targets,
+        channels: &HostCallbacks,
+    ) -> Result<Self> {
+        let mut links = Self { targets: Targets::new(), channels: channels.clone() };
+        let mut regions: Vec<_> =
+            module.functions.values().map(|function| &function.body).collect();
+        while let Some(region) = regions.pop() {
+            for op in &region.ops {
+                regions.extend(&op.regions);
+                links.link(op, registry)?;
+            }
+        }
+        Ok(links)
+    }
+
+    fn link(&mut self, op: &Op, registry: &Targets) -> Result<()> {
+        let refuse = |code, why: String| {
+            Err(Error::new(code, format!("{}:{}: {why}", op.location.line, op.location.column)))
+        };
+        let (name, Channel { id, is_host_transfer }, has_callback) = match &op.kind {
+            OpKind::CustomCall(call) => {
+                let Some(function) = registry.get(&call.target) else {
+                    return refuse(Code::Unimplemented, unknown_target(&call.target));
+                };
+                self.targets.insert(call.target.clone(), function.clone());
+                return Ok(());
+            }
+            OpKind::Send(channel) => {
+                ("send", *channel, self.channels.sends.contains_key(&channel.id))
+            }
+            OpKind::Recv(channel) => {
+                ("recv", *channel, self.channels.recvs.contains_key(&channel.id))
+            }
+            _ => return Ok(()),
+        };
+        if !is_host_transfer {
+            let why =
+                format!("{name}: only host transfers are supported, and channel {id} is not one");
+            return refuse(Code::Unimplemented, why);
+        }
+        if !has_callback {
+            let why = format!("{name}: the compile options have no host callback for channel {id}");
+            return refuse(Code::InvalidArgument, why);
+        }
+        Ok(())
+    }
+}
+
+/// Says what a target is, as far as its name tells, and how to do without it.
+fn unknown_target(target: &str) -> String {
+    let named = |parts: &[&str]| parts.iter().any(|part| target.contains(part));
+    let advice = if named(&["lapack_", "blas_"]) {
+        "is a LAPACK routine inside jaxlib, which JAX calls for linear algebra on its CPU platform. \
+         Export with jax.export.export(f, platforms=[\"tpu\"]), which writes Cholesky and triangular \
+         solves as StableHLO ops, or factorize outside the program"
+    } else if named(&["python_cpu_callback", "python_gpu_callback", "PythonCallback"]) {
+        "calls back into the Python process that lowered the program (jax.debug.print, \
+         pure_callback or io_callback). Export without the callback, and return its values instead"
+    } else if named(&[
+        "cusolver",
+        "cublas",
+        "cudnn",
+        "cu_",
+        "hip",
+        "triton",
+        "mosaic",
+        "tpu_custom",
+    ]) {
+        "is a kernel for a GPU or TPU that only XLA has. Export with \
+         jax.export.export(f, platforms=[\"cpu\"]), with plain jax.numpy in place of Pallas kernels"
+    } else {
+        "is not StableHLO, but a function that the exporter expects XLA or a library to provide. \
+         Export that step as plain ops (in JAX, write it with jax.numpy or jax.lax)"
+    };
+    format!(
+        "custom_call: the target @{target} {advice}. A Rust program can also supply it with \
+         Client::register_custom_call"
+    )
+}
+
+/// The surroundings of one launch.
+pub(super) struct Surroundings<'a> {
+    pub(super) links: &'a Links,
+    pub(super) device: &'a HostDevice,
+    pub(super) cancel: &'a Cancel,
+}
+
+fn unlinked() -> Error {
+    Error::internal("the compiler made an effect that the program does not have")
+}
+
+/// Hides what recycled memory held from code that we did not write.
+fn clear(results: &mut [TensorMut<'_>]) {
+    results.iter_mut().for_each(|result| result.bytes.fill(0));
+}
+
+impl Effects for Surroundings<'_> {
+    fn infeed(&self, results: &mut [TensorMut<'_>]) -> Result<()> {
+        let entry = self.device.infeed.pop(|arrival| {
+            arrival.wait_timeout(CANCEL_INTERVAL);
+            self.cancel.check()
+        })?;
+        let wanted = || results.iter().map(|result| result.shape);
+        let given = || entry.iter().map(|(shape, _)| shape);
+        if !wanted().eq(given()) {
+            let list = |shapes: Vec<&Shape>| {
+                shapes.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+            };
+            return Err(Error::invalid_argument(format!(
+                "infeed: the program expects ({}), but the queue's next entry is ({})",
+                list(wanted().collect()),
+                list(given().collect())
+            )));
+        }
+        for (result, (shape, block)) in results.iter_mut().zip(&entry) {
+            // SAFETY: the block holds a tensor of this shape.
+            let bytes = unsafe { std::slice::from_raw_parts(block.as_ptr(), shape.byte_size()) };
+            result.bytes.copy_from_slice(bytes);
+        }
+        Ok(())
+    }
+
+    fn outfeed(&self, operands: &[Tensor<'_>]) -> Result<()> {
+        let copy = |operand: &Tensor<'_>| {
+            let array = HostArray::from_bytes(operand.shape.clone(), operand.bytes)?;
+            Ok((operand.shape.clone(), copy_array(&self.device.pool, &array)?))
+        };
+        self.device.outfeed.push(operands.iter().map(copy).collect::<Result<_>>()?);
+        Ok(())
+    }
+
+    fn send(&self, channel: i64, operands: &[Tensor<'_>]) -> Result<()> {
+        self.links.channels.sends.get(&channel).ok_or_else(unlinked)?(operands)
+    }
+
+    fn recv(&self, channel: i64, results: &mut [TensorMut<'_>]) -> Result<()> {
+        clear(results);
+        self.links.channels.recvs.get(&channel).ok_or_else(unlinked)?(results)
+    }
+
+    fn custom_call(
+        &self,
+        call: &CustomCall,
+        operands: &[Tensor<'_>],
+        results: &mut [TensorMut<'_>],
+    ) -> Result<()> {
+        clear(results);
+        let function = self.links.targets.get(&call.target).ok_or_else(unlinked)?;
+        function(CustomCallArguments { config: &call.config, operands, results })
+    }
+}

@@ -1,0 +1,149 @@
+//! Giving a host program its memory, on the calling thread or the device's.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::backend::HostDevice;
+use super::effects::{Links, Surroundings};
+use super::memory::{HostMemory, address_of, copy_buffer, take_block};
+use super::pool::Block;
+use super::{Frame, HostProgram, ProgramInfo};
+use crate::backend::{DeviceBuffer, DeviceBuffers, DeviceId, Program};
+use crate::{Cancel, Event, Result, Signature, catch_panic};
+
+/// Shorter programs run on the calling thread: handing them over would take about as long.
+const INLINE_NANOS: u64 = 100_000;
+
+type Blocks = SmallVec<[Block; 2]>;
+
+/// A [`HostProgram`] as a back end's program.
+pub(super) struct Launcher(Arc<Linked>);
+
+struct Linked {
+    program: Box<dyn HostProgram>,
+    info: ProgramInfo,
+    signature: Signature,
+    /// For each result, the parameter whose memory it takes.
+    donors: Vec<Option<usize>>,
+    links: Links,
+    devices: Arc<[HostDevice]>,
+    /// Never raised: for runs too short to interrupt.
+    uncancelled: Cancel,
+}
+
+impl Launcher {
+    pub(super) fn new(
+        program: Box<dyn HostProgram>,
+        signature: Signature,
+        links: Links,
+        devices: Arc<[HostDevice]>,
+    ) -> Self {
+        let mut donors = vec![None; signature.results.len()];
+        signature.aliases.iter().for_each(|alias| donors[alias.result] = Some(alias.parameter));
+        let (info, uncancelled) = (program.info(), Cancel::default());
+        Self(Arc::new(Linked { program, info, signature, donors, links, devices, uncancelled }))
+    }
+}
+
+impl Linked {
+    /// Runs on arguments whose events have succeeded, and leaves a block for each result.
+    fn run(
+        &self,
+        device: DeviceId,
+        arguments: &mut [DeviceBuffer],
+        blocks: &mut Blocks,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        let device = &self.devices[device];
+        let mut parameters: SmallVec<[_; 8]> = arguments.iter().map(address_of).collect();
+        let mut results = SmallVec::<[_; 8]>::with_capacity(self.donors.len());
+        blocks.reserve(self.donors.len());
+        for (shape, &donor) in self.signature.results.iter().zip(&self.donors) {
+            let size = shape.byte_size();
+            let block = match donor {
+                None => device.pool.allocate(size)?,
+                Some(parameter) => {
+                    let argument = &mut arguments[parameter];
+                    let block = match take_block(argument) {
+                        Some(block) => block,
+                        // SAFETY: the signature pairs only tensors of one size.
+                        None => unsafe { copy_buffer(&device.pool, argument, size)? },
+                    };
+                    parameters[parameter] = block.as_ptr();
+                    block
+                }
+            };
+            results.push(block.as_ptr());
+            blocks.push(block);
+        }
+        let temp = (self.info.temp_bytes > 0).then(|| device.pool.allocate(self.info.temp_bytes));
+        let temp = temp.transpose()?;
+        let frame = Frame {
+            parameters: &parameters,
+            results: &results,
+            temp: temp.as_ref().map_or(Block::EMPTY, Block::as_ptr),
+            cancel,
+            effects: &Surroundings { links: &self.links, device, cancel },
+        };
+        // SAFETY: the client checked the arguments' types, and `arguments` keeps their memory. The
+        // blocks have the results' sizes and are this run's alone, a donor's included.
+        unsafe { self.program.run(&frame) }
+    }
+}
+
+impl Program for Launcher {
+    fn signature(&self) -> &Signature {
+        &self.0.signature
+    }
+
+    fn code_bytes(&self) -> usize {
+        self.0.info.code_bytes
+    }
+
+    fn temp_bytes(&self) -> usize {
+        self.0.info.temp_bytes
+    }
+
+    fn launch(
+        &self,
+        device: DeviceId,
+        arguments: &mut DeviceBuffers,
+        results: &mut DeviceBuffers,
+    ) -> Result<Event> {
+        let this = &self.0;
+        let is_ready = |argument: &DeviceBuffer| matches!(argument.ready.outcome(), Some(Ok(())));
+        if this.info.cost.is_some_and(|cost| cost < INLINE_NANOS) && arguments.iter().all(is_ready)
+        {
+            let mut blocks = Blocks::new();
+            let outcome =
+                catch_panic(|| this.run(device, arguments, &mut blocks, &this.uncancelled));
+            if outcome.is_err() {
+                let failed = Event::completed(outcome);
+                results
+                    .resize(this.donors.len(), HostMemory::unfilled().into_buffer(failed.clone()));
+                return Ok(failed);
+            }
+            let ready = |block| HostMemory::filled(block).into_buffer(Event::ready());
+            results.extend(blocks.into_iter().map(ready));
+            return Ok(Event::ready());
+        }
+
+        let queue = this.devices[device].launches.open()?;
+        let inputs = arguments.iter().filter(|each| !is_ready(each)).map(|each| each.ready.clone());
+        let inputs = inputs.collect();
+        let memories: Vec<_> = this.donors.iter().map(|_| HostMemory::unfilled()).collect();
+        let (linked, targets, mut arguments) =
+            (this.clone(), memories.clone(), std::mem::take(arguments));
+        let work = move |cancel: &Cancel| {
+            let mut blocks = Blocks::new();
+            linked.run(device, &mut arguments, &mut blocks, cancel)?;
+            targets.iter().zip(blocks).for_each(|(memory, block)| memory.fill(block));
+            Ok(())
+        };
+        let done = queue.push(inputs, this.info.cost.map(Duration::from_nanos), Box::new(work));
+        results.extend(memories.into_iter().map(|memory| memory.into_buffer(done.clone())));
+        Ok(done)
+    }
+}

@@ -1,0 +1,183 @@
+//! Work that runs in order, on a thread that starts when it is first needed.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::event::spin_until;
+use crate::{Cancel, Event, Producer, Promise, Result, catch_panic, task, with_waiter};
+
+/// How many jobs may be in flight before the next caller waits.
+const IN_FLIGHT: usize = 32;
+/// An interruption lets shorter jobs finish: their results may be all that is left of donated state.
+const LONG: Duration = Duration::from_secs(1);
+/// The longest job that a waiter runs itself. It cannot see signals meanwhile, and costs are rough.
+const BRIEF: Duration = Duration::from_millis(10);
+
+/// What a job does. It has let go of all that it holds by the time its event completes.
+type Work = Box<dyn FnOnce(&Cancel) -> Result<()> + Send>;
+
+/// A device's jobs. Its owner must [`close`](Self::close) it.
+pub(super) struct Queue(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    name: &'static str,
+    state: Mutex<State>,
+    changed: Condvar,
+    /// The length of `jobs`, readable without the lock.
+    length: AtomicUsize,
+}
+
+#[derive(Default)]
+struct State {
+    /// The first may be running.
+    jobs: VecDeque<Job>,
+    has_thread: bool,
+    closed: bool,
+}
+
+struct Job {
+    /// `None` once a thread has started on it.
+    work: Option<(Work, Promise)>,
+    /// The events that must succeed first.
+    inputs: Arc<[Event]>,
+    /// A rough run time, if it is bounded and there are no effects.
+    cost: Option<Duration>,
+    cancel: Cancel,
+    done: Event,
+}
+
+impl Queue {
+    pub(super) fn new(name: &'static str) -> Self {
+        Self(Arc::new(Shared { name, ..Shared::default() }))
+    }
+
+    /// Waits until there is room for another job.
+    #[inline]
+    pub(super) fn admit(&self) -> Result<()> {
+        while self.0.length.load(Ordering::Relaxed) >= IN_FLIGHT {
+            let oldest = self.0.state.lock().jobs.front().map(|job| job.done.clone());
+            // Its outcome is for its own waiters.
+            let _outcome = oldest.unwrap_or_default().settle()?;
+        }
+        Ok(())
+    }
+
+    /// Starts the thread, if need be, so that [`Open::push`] cannot fail.
+    pub(super) fn open(&self) -> Result<Open<'_>> {
+        let mut state = self.0.state.lock();
+        if !state.has_thread {
+            let shared = self.0.clone();
+            task::spawn(self.0.name, move || shared.serve())?;
+            state.has_thread = true;
+        }
+        Ok(Open(&self.0))
+    }
+
+    /// Stops long jobs, and ends the thread after the rest.
+    pub(super) fn close(&self) {
+        self.0.interrupt();
+        self.0.state.lock().closed = true;
+        self.0.changed.notify_one();
+    }
+}
+
+/// A queue that has its thread.
+pub(super) struct Open<'a>(&'a Arc<Shared>);
+
+impl Open<'_> {
+    /// Adds a job, which fails without running if one of its `inputs` does.
+    pub(super) fn push(self, inputs: Arc<[Event]>, cost: Option<Duration>, work: Work) -> Event {
+        let (promise, done) = Event::pending(Some(self.0.clone()));
+        let work = Some((work, promise));
+        let mut state = self.0.state.lock();
+        state.jobs.push_back(Job {
+            work,
+            inputs,
+            cost,
+            cancel: Cancel::default(),
+            done: done.clone(),
+        });
+        self.0.length.store(state.jobs.len(), Ordering::Relaxed);
+        let is_first = state.jobs.len() == 1;
+        drop(state);
+        if is_first {
+            self.0.changed.notify_one();
+        }
+        done
+    }
+}
+
+impl Shared {
+    fn serve(&self) {
+        let mut state = self.state.lock();
+        loop {
+            if self.run_first(&mut state) {
+                if state.jobs.is_empty() {
+                    let more = || self.length.load(Ordering::Relaxed) > 0;
+                    MutexGuard::unlocked(&mut state, || spin_until(more));
+                }
+            } else if state.closed && state.jobs.is_empty() {
+                return;
+            } else {
+                self.changed.wait(&mut state);
+            }
+        }
+    }
+
+    /// Runs the first job, unless there is none or another thread has it.
+    fn run_first(&self, state: &mut MutexGuard<'_, State>) -> bool {
+        let Some(job) = state.jobs.front_mut() else { return false };
+        let Some((work, promise)) = job.work.take() else { return false };
+        let (inputs, cancel) = (job.inputs.clone(), job.cancel.clone());
+        let outcome = MutexGuard::unlocked(state, || {
+            catch_panic(|| {
+                with_waiter(None, || inputs.iter().try_for_each(Event::wait))?;
+                cancel.check()?;
+                work(&cancel)
+            })
+        });
+        state.jobs.pop_front();
+        self.length.store(state.jobs.len(), Ordering::Relaxed);
+        MutexGuard::unlocked(state, || promise.complete(outcome));
+        true
+    }
+}
+
+impl Producer for Shared {
+    fn interrupt(&self) {
+        let mut inputs = Vec::new();
+        for job in &self.state.lock().jobs {
+            if job.cost.is_none_or(|cost| cost > LONG) {
+                job.cancel.cancel();
+            }
+            inputs.extend_from_slice(&job.inputs);
+        }
+        inputs.iter().for_each(Event::interrupt);
+    }
+
+    /// A caller that launches and then waits gets here before the queue's thread has woken. Running
+    /// the job on the spot saves both that wake-up and its own.
+    fn help(&self, event: &Event, time: Duration) {
+        let start = Instant::now();
+        let suits = |job: &Job| {
+            job.cost.is_some_and(|cost| cost <= BRIEF.min(time.saturating_sub(start.elapsed())))
+                && job.inputs.iter().all(Event::is_complete)
+        };
+        let mut state = self.state.lock();
+        let mut helped = false;
+        while !event.is_complete()
+            && state.jobs.front().is_some_and(suits)
+            && self.run_first(&mut state)
+        {
+            helped = true;
+        }
+        if helped && (state.closed || !state.jobs.is_empty()) {
+            self.changed.notify_one();
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! How a program is to be compiled.
+
+use crate::HostCallbacks;
+
+/// The choices that go with a program. Start from `default()` and set fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CompileOptions {
+    /// How many copies of the program run together. Only 1 is supported.
+    pub num_replicas: usize,
+    /// How many devices share each copy. Only 1 is supported.
+    pub num_partitions: usize,
+    /// Device ids, by replica and then by partition. With none, the program runs on the device of
+    /// its arguments.
+    pub device_assignment: Option<Vec<Vec<usize>>>,
+    /// Whether the parameters form one tuple. Tuples are always passed as their tensors, in order,
+    /// so this changes nothing for the caller.
+    pub parameter_is_tupled_arguments: bool,
+    /// The host's ends of the program's `send` and `recv` channels. They are not serialized.
+    pub host_callbacks: HostCallbacks,
+}
+
+impl Default for CompileOptions {
+    fn default() -> Self {
+        Self {
+            num_replicas: 1,
+            num_partitions: 1,
+            device_assignment: None,
+            parameter_is_tupled_arguments: false,
+            host_callbacks: HostCallbacks::default(),
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! A program as the user gave it.
+
+use std::sync::OnceLock;
+
+use ferrule_ir::Verified;
+
+use crate::Result;
+
+/// A program's bytes, read and verified on demand: a back end may accept ops that we do not know.
+pub struct Source {
+    bytes: Box<[u8]>,
+    module: OnceLock<Result<Verified>>,
+}
+
+impl Source {
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Self {
+        Self { bytes: bytes.into(), module: OnceLock::new() }
+    }
+
+    pub(crate) fn from_module(module: Verified) -> Self {
+        Self { bytes: Box::default(), module: OnceLock::from(Ok(module)) }
+    }
+
+    /// What the user gave, unless the program was made in memory.
+    pub fn bytes(&self) -> Option<&[u8]> {
+        Some(&*self.bytes).filter(|bytes| !bytes.is_empty())
+    }
+
+    /// The program, or why it is wrong.
+    pub fn module(&self) -> Result<&Verified> {
+        let read = || Ok(ferrule_ir::verify(ferrule_ir::parse(&self.bytes)?)?);
+        self.module.get_or_init(read).as_ref().map_err(Clone::clone)
+    }
+}
