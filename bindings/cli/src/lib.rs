@@ -1,8 +1,11 @@
 //! The `ferrule` command, behind both the stand-alone binary and the Python package's script.
 
 mod info;
+mod npy;
+mod run;
 
 use std::ffi::OsString;
+use std::io::{self, Write};
 
 use clap::{Parser, Subcommand};
 
@@ -18,6 +21,8 @@ struct Arguments {
 enum Command {
     /// Show the version, devices, vector instructions and threads.
     Info,
+    /// Compile a StableHLO file and run it.
+    Run(run::Arguments),
 }
 
 /// Runs a command line, given without the program's name, and returns its exit status: 0 for
@@ -33,6 +38,7 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
     };
     let outcome = match command {
         Command::Info => info::run(),
+        Command::Run(arguments) => run::run(&arguments),
     };
     match outcome {
         Ok(()) => 0,
@@ -40,5 +46,15 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
             eprintln!("ferrule: {error}");
             1
         }
+    }
+}
+
+/// Writes a line to standard output. A reader that has left, such as `head`, is no failure.
+fn print_line(line: std::fmt::Arguments<'_>) -> ferrule::Result<()> {
+    match writeln!(io::stdout(), "{line}") {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+            Err(ferrule::Error::unavailable(format!("cannot write to standard output: {cause}")))
+        }
+        _ => Ok(()),
     }
 }

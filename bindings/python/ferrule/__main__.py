@@ -1,5 +1,6 @@
 """The ``ferrule`` command."""
 
+import os
 import signal
 import sys
 
@@ -9,6 +10,7 @@ from ferrule import _native
 def main() -> int:
     """Run the command in ``sys.argv`` and return its exit status."""
     arguments = sys.argv[1:]
+    os.environ.setdefault("FERRULE_PYTHON", sys.executable)
     # No Python code runs from here on, so Ctrl-C must act as it does on the stand-alone binary.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -1,4 +1,4 @@
-"""The one exception type."""
+"""The exceptions."""
 
 
 class XlaRuntimeError(RuntimeError):
@@ -11,3 +11,7 @@ class XlaRuntimeError(RuntimeError):
         """The status code's name. Match on this, never on the rest of the text."""
         code, separator, _ = str(self).partition(": ")
         return code if separator and code.isupper() else "UNKNOWN"
+
+
+class ExchangeError(XlaRuntimeError, BufferError):
+    """A failure in DLPack or the buffer protocol, whose consumers expect ``BufferError``."""

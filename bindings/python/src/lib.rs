@@ -1,7 +1,16 @@
 //! The extension module behind the Python package. It only converts: the work is in `ferrule`.
 
 pub mod blocking;
+mod buffer;
+mod client;
+mod device;
+mod dlpack;
+mod dtype;
 pub mod error;
+mod executable;
+mod held;
+mod upload;
+mod view;
 
 use std::ffi::OsString;
 
@@ -24,5 +33,17 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(is_optimized_build, module)?)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
+    module.add_class::<buffer::PyBuffer>()?;
+    module.add_class::<client::PyClient>()?;
+    module.add_class::<device::PyDevice>()?;
+    module.add_class::<executable::PyExecutable>()?;
+    module.add_class::<executable::PyToken>()?;
+    module.add_function(wrap_pyfunction!(buffer::unpickle_buffer, module)?)?;
+    module.add_function(wrap_pyfunction!(client::get_cpu_client, module)?)?;
+    module.add_function(wrap_pyfunction!(client::get_interpreter_client, module)?)?;
+    module.add_function(wrap_pyfunction!(dlpack::buffer_to_dlpack_managed_tensor, module)?)?;
+    module.add_function(wrap_pyfunction!(dlpack::dlpack_managed_tensor_to_buffer, module)?)?;
+    module.add_function(wrap_pyfunction!(dlpack::from_dlpack, module)?)?;
+    module.add_function(wrap_pyfunction!(held::collect_garbage, module)?)?;
     Ok(())
 }

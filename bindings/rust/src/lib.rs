@@ -1,3 +1,31 @@
 //! A small, fast runtime for StableHLO.
+//!
+//! ```
+//! let client = ferrule::get_cpu_client(&Default::default())?;
+//! let double = client.compile(
+//!     "func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
+//!        %y = stablehlo.add %x, %x : tensor<3xf32>
+//!        return %y : tensor<3xf32>
+//!      }",
+//!     &Default::default(),
+//! )?;
+//! let x = client.buffer_from_slice(&[1.0_f32, 2.0, 3.0], &[3])?;
+//! assert_eq!(double.execute(&[&x])?[0].to_vec::<f32>()?, [2.0, 4.0, 6.0]);
+//! # Ok::<(), ferrule::Error>(())
+//! ```
 
-pub use ferrule_core::{Code, Error, KeyValueStore, Result};
+pub mod array;
+mod clients;
+pub mod dlpack;
+
+pub use clients::{CpuOptions, get_cpu_client, get_interpreter_client};
+pub use ferrule_core::backend::{AddressSpace, Attribute, CompiledMemoryStats, MemoryStats};
+pub use ferrule_core::host::{Tensor, TensorMut};
+pub use ferrule_core::{
+    Buffer, Client, Code, CompileOptions, CustomCallArguments, Device, Element, Error, Event,
+    Executable, Execution, Export, HostArray, HostBuffer, HostBufferSemantics, HostCallbacks,
+    KeyValueStore, Result, Token,
+};
+pub use ferrule_ir::{DYNAMIC, ElementType, Shape};
+pub use half::{bf16, f16};
+pub use num_complex::Complex;

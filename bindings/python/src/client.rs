@@ -1,0 +1,317 @@
+//! `ferrule.Client`, and the functions that make one.
+
+use ferrule::{Client, CompileOptions, CpuOptions, Error, Executable, HostBufferSemantics};
+use parking_lot::Mutex;
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyByteArray, PyBytes, PyList, PyMemoryView, PyString, PyWeakrefReference};
+
+use crate::blocking::call;
+use crate::buffer::PyBuffer;
+use crate::device::PyDevice;
+use crate::error::{OrRaise, exception};
+use crate::executable::PyExecutable;
+use crate::upload::upload;
+
+/// A set of devices, and a compiler for them.
+#[pyclass(frozen, weakref, name = "Client", module = "ferrule")]
+pub struct PyClient {
+    pub client: Client,
+    /// Whether this holds the buffers that were made with no client, which any client may use.
+    pub is_default: bool,
+    /// For each device, `None` or a weak reference to its one object, which holds this client.
+    devices: Py<PyList>,
+    /// A `weakref.WeakSet` of the executables' objects.
+    executables: Py<PyAny>,
+}
+
+impl PyClient {
+    fn wrap(py: Python<'_>, client: Client, is_default: bool) -> PyResult<Bound<'_, Self>> {
+        let devices = PyList::new(py, vec![None::<bool>; client.device_count()])?.unbind();
+        let executables = py.import("weakref")?.call_method0("WeakSet")?.unbind();
+        Bound::new(py, Self { client, is_default, devices, executables })
+    }
+
+    /// The one object for a device.
+    pub fn device<'py>(slf: &Bound<'py, Self>, id: usize) -> PyResult<Bound<'py, PyDevice>> {
+        let (device, known) =
+            (slf.get().client.device(id).or_raise()?, slf.get().devices.bind(slf.py()));
+        if let Ok(reference) = known.get_item(id)?.cast::<PyWeakrefReference>()
+            && let Some(object) = reference.upgrade_as()?
+        {
+            return Ok(object);
+        }
+        let object = Bound::new(slf.py(), PyDevice { device, client: slf.clone().unbind() })?;
+        known.set_item(id, PyWeakrefReference::new(&object)?)?;
+        Ok(object)
+    }
+
+    fn load<'py>(
+        slf: &Bound<'py, Self>,
+        host_callbacks: Vec<Bound<'py, PyAny>>,
+        make: impl FnOnce(&Client) -> ferrule::Result<Executable>,
+    ) -> PyResult<Bound<'py, PyExecutable>> {
+        if !host_callbacks.is_empty() {
+            let why = "host callbacks can be given only from Rust, in CompileOptions";
+            return Err(exception(Error::unimplemented(why)));
+        }
+        let executable = call(slf.py(), || make(&slf.get().client))?;
+        let object = Bound::new(slf.py(), PyExecutable::new(slf, executable))?;
+        slf.get().executables.call_method1(slf.py(), "add", (&object,))?;
+        Ok(object)
+    }
+}
+
+#[pymethods]
+impl PyClient {
+    /// The back end's name.
+    #[getter]
+    fn platform(&self) -> &str {
+        self.client.platform()
+    }
+
+    /// The back end's version.
+    #[getter]
+    fn platform_version(&self) -> &str {
+        self.client.platform_version()
+    }
+
+    /// The runtime's name.
+    #[getter]
+    fn runtime_type(&self) -> &'static str {
+        "ferrule"
+    }
+
+    /// How many devices there are.
+    fn device_count(&self) -> usize {
+        self.client.device_count()
+    }
+
+    /// How many devices this process has.
+    fn local_device_count(&self) -> usize {
+        self.client.device_count()
+    }
+
+    /// Every device, in the order of their ids.
+    fn devices<'py>(slf: &Bound<'py, Self>) -> PyResult<Vec<Bound<'py, PyDevice>>> {
+        (0..slf.get().client.device_count()).map(|id| Self::device(slf, id)).collect()
+    }
+
+    /// The devices of this process.
+    fn local_devices<'py>(slf: &Bound<'py, Self>) -> PyResult<Vec<Bound<'py, PyDevice>>> {
+        Self::devices(slf)
+    }
+
+    /// This process's number in its job.
+    fn process_index(&self) -> usize {
+        self.client.process_index()
+    }
+
+    /// Another name for `process_index`.
+    fn host_id(&self) -> usize {
+        self.process_index()
+    }
+
+    /// Another name for `process_index`.
+    fn task_id(&self) -> usize {
+        self.process_index()
+    }
+
+    /// The buffers that are neither dropped, deleted nor donated, the newest first.
+    fn live_buffers<'py>(&self, py: Python<'py>) -> Vec<Bound<'py, PyAny>> {
+        PyBuffer::objects(py, self.client.live_buffers())
+    }
+
+    /// The executables that are neither dropped nor deleted, the newest first.
+    fn live_executables<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyExecutable>>> {
+        let mut live = Vec::<Bound<'py, PyExecutable>>::new();
+        for object in self.executables.bind(py).try_iter()? {
+            live.push(object?.cast_into()?);
+        }
+        live.retain(|object| !object.get().executable.is_deleted());
+        live.sort_by_key(|object| std::cmp::Reverse(object.get().serial));
+        Ok(live)
+    }
+
+    /// A device for each replica; or, given `num_partitions`, a list of them for each replica.
+    #[pyo3(signature = (num_replicas, num_partitions=None))]
+    fn get_default_device_assignment(
+        slf: &Bound<'_, Self>,
+        num_replicas: i64,
+        num_partitions: Option<i64>,
+    ) -> PyResult<Py<PyAny>> {
+        let replicas = count("num_replicas", num_replicas)?;
+        let partitions = count("num_partitions", num_partitions.unwrap_or(1))?;
+        let ids = slf.get().client.default_device_assignment(replicas, partitions).or_raise()?;
+        let devices = |ids: &Vec<usize>| -> PyResult<Vec<_>> {
+            ids.iter().map(|&id| Self::device(slf, id)).collect()
+        };
+        match num_partitions {
+            None => devices(&ids.concat())?.into_py_any(slf.py()),
+            Some(_) => ids.iter().map(devices).collect::<PyResult<Vec<_>>>()?.into_py_any(slf.py()),
+        }
+    }
+
+    /// Give pooled memory back to the system.
+    fn defragment(&self, py: Python<'_>) -> PyResult<()> {
+        call(py, || self.client.defragment())
+    }
+
+    /// Make a buffer of an array, or of anything that NumPy can make one of.
+    ///
+    /// By default it shares the array's memory, which must not change while the buffer lives.
+    /// `force_copy` rules that out, and `HostBufferSemantics` lists the choices.
+    #[pyo3(signature = (argument, device=None, force_copy=false, host_buffer_semantics=2))]
+    fn buffer_from_pyval<'py>(
+        slf: &Bound<'py, Self>,
+        argument: &Bound<'py, PyAny>,
+        device: Option<Bound<'py, PyDevice>>,
+        force_copy: bool,
+        host_buffer_semantics: i64,
+    ) -> PyResult<Bound<'py, PyBuffer>> {
+        let client = &slf.get().client;
+        let semantics = match (host_buffer_semantics, force_copy) {
+            (0, _) | (1 | 2, true) => HostBufferSemantics::ImmutableOnlyDuringCall,
+            (1, false) => HostBufferSemantics::ImmutableUntilTransferCompletes,
+            (2, false) => HostBufferSemantics::ZeroCopy,
+            (other, _) => {
+                return Err(PyValueError::new_err(format!("{other} is not a HostBufferSemantics")));
+            }
+        };
+        let device = match device.as_ref().map(|device| &device.get().device) {
+            None => client.device(0).or_raise()?,
+            Some(device) if device.client() == client => device.clone(),
+            Some(device) => {
+                let why = format!("the device {device} belongs to another client");
+                return Err(exception(Error::invalid_argument(why)));
+            }
+        };
+        let Ok(object) = argument.cast::<PyBuffer>() else {
+            return PyBuffer::wrap(slf, upload(argument, &device, semantics)?);
+        };
+        let buffer = &object.get().buffer;
+        if semantics == HostBufferSemantics::ZeroCopy
+            && *buffer.device() == device
+            && !buffer.is_deleted()
+        {
+            return Ok(object.clone());
+        }
+        PyBuffer::wrap(slf, call(slf.py(), || buffer.copy_to_device(&device))?)
+    }
+
+    /// Compile StableHLO text, given as `str`, as `bytes` or as the path object of a file.
+    #[pyo3(signature = (computation, compile_options=None, host_callbacks=Vec::new()))]
+    fn compile<'py>(
+        slf: &Bound<'py, Self>,
+        computation: &Bound<'py, PyAny>,
+        compile_options: Option<&Bound<'py, PyAny>>,
+        host_callbacks: Vec<Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyExecutable>> {
+        let options = compile_options.map(options).transpose()?.unwrap_or_default();
+        if let Ok(text) = computation.cast::<PyString>() {
+            let text = text.to_string_lossy();
+            return Self::load(slf, host_callbacks, |client| client.compile(&*text, &options));
+        }
+        let bytes = if computation.hasattr("__fspath__")? {
+            let path = slf.py().import("pathlib")?.call_method1("Path", (computation,))?;
+            path.call_method0("read_bytes")?.cast_into()?
+        } else {
+            bytes(computation, "StableHLO as str, bytes or a path object")?
+        };
+        Self::load(slf, host_callbacks, |client| client.compile(bytes.as_bytes(), &options))
+    }
+
+    /// An executable's program and options, in a form that any machine and later release can load.
+    fn serialize_executable(&self, executable: &Bound<'_, PyExecutable>) -> PyResult<Vec<u8>> {
+        call(executable.py(), || self.client.serialize_executable(&executable.get().executable))
+    }
+
+    /// Compile what `serialize_executable` gave, with the options that it stored or with others.
+    #[pyo3(signature = (serialized, compile_options=None, host_callbacks=Vec::new()))]
+    fn deserialize_executable<'py>(
+        slf: &Bound<'py, Self>,
+        serialized: &Bound<'py, PyAny>,
+        compile_options: Option<&Bound<'py, PyAny>>,
+        host_callbacks: Vec<Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyExecutable>> {
+        let options = compile_options.map(options).transpose()?;
+        let serialized = bytes(serialized, "the bytes from serialize_executable")?;
+        Self::load(slf, host_callbacks, |client| {
+            client.deserialize_executable(serialized.as_bytes(), options.as_ref())
+        })
+    }
+
+    fn __repr__(&self) -> String {
+        format!("{:?}", self.client)
+    }
+}
+
+fn bytes<'py>(value: &Bound<'py, PyAny>, expected: &str) -> PyResult<Bound<'py, PyBytes>> {
+    if value.is_instance_of::<PyByteArray>() || value.is_instance_of::<PyMemoryView>() {
+        return Ok(value.py().get_type::<PyBytes>().call1((value,))?.cast_into()?);
+    }
+    let found = value.get_type().name()?;
+    let refuse = |_| PyTypeError::new_err(format!("expected {expected}, but got {found}"));
+    value.cast().cloned().map_err(refuse)
+}
+
+fn count(name: &str, value: i64) -> PyResult<usize> {
+    let refuse = |_| exception(Error::invalid_argument(format!("{name} cannot be {value}")));
+    usize::try_from(value).map_err(refuse)
+}
+
+/// Reads a `ferrule.CompileOptions`.
+fn options(object: &Bound<'_, PyAny>) -> PyResult<CompileOptions> {
+    if !object.is_instance(&object.py().import("ferrule")?.getattr("CompileOptions")?)? {
+        let found = object.get_type().name()?;
+        return Err(PyTypeError::new_err(format!("expected CompileOptions, but got {found}")));
+    }
+    let field = |name| count(name, object.getattr(name)?.extract()?);
+    let mut options = CompileOptions::default();
+    options.num_replicas = field("num_replicas")?;
+    options.num_partitions = field("num_partitions")?;
+    options.device_assignment = object.call_method0("_device_ids")?.extract()?;
+    options.parameter_is_tupled_arguments =
+        object.getattr("parameter_is_tupled_arguments")?.is_truthy()?;
+    Ok(options)
+}
+
+/// A new client for this machine's processors.
+///
+/// Unless it is `asynchronous`, each call waits for the work that it starts. `num_devices` defaults
+/// to `FERRULE_CPU_DEVICES` or 1, and `num_threads` to `FERRULE_NUM_THREADS` or the cores allowed.
+#[pyfunction]
+#[pyo3(signature = (asynchronous=true, *, num_devices=None, num_threads=None))]
+pub fn get_cpu_client(
+    py: Python<'_>,
+    asynchronous: bool,
+    num_devices: Option<i64>,
+    num_threads: Option<i64>,
+) -> PyResult<Bound<'_, PyClient>> {
+    let mut options = CpuOptions::default();
+    options.asynchronous = asynchronous;
+    options.num_devices = num_devices.map(|value| count("num_devices", value)).transpose()?;
+    options.num_threads = num_threads.map(|value| count("num_threads", value)).transpose()?;
+    PyClient::wrap(py, call(py, || ferrule::get_cpu_client(&options))?, false)
+}
+
+/// A new client for the reference back end, which is slow and plain.
+#[pyfunction]
+pub fn get_interpreter_client(py: Python<'_>) -> PyResult<Bound<'_, PyClient>> {
+    PyClient::wrap(py, ferrule::get_interpreter_client(), false)
+}
+
+/// The CPU client for buffers that are made without one. A forked child gets its own.
+pub fn default_client(py: Python<'_>) -> PyResult<Bound<'_, PyClient>> {
+    static DEFAULT: Mutex<Option<Py<PyClient>>> = Mutex::new(None);
+    if let Some(client) = DEFAULT.lock().as_ref().filter(|client| !client.get().client.is_forked())
+    {
+        return Ok(client.bind(py).clone());
+    }
+    let client =
+        PyClient::wrap(py, call(py, || ferrule::get_cpu_client(&CpuOptions::default()))?, true)?;
+    let replaced = DEFAULT.lock().replace(client.clone().unbind());
+    drop(replaced);
+    Ok(client)
+}

@@ -1,0 +1,149 @@
+//! DLPack's capsules, and the Python protocol that hands them over.
+
+use std::ffi::CStr;
+
+use ferrule::dlpack::{self, Abi, ManagedTensor, Ownership};
+use ferrule::{Buffer, Device, Error};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyCapsule};
+use pyo3::{ffi, intern};
+
+use crate::blocking::call_raising;
+use crate::buffer::PyBuffer;
+use crate::client::{PyClient, default_client};
+use crate::error::{OrRaise, exchange_exception};
+use crate::held::hold;
+
+/// Each kind of capsule, with its name before and after a consumer has taken its tensor.
+const CAPSULES: [(Abi, &CStr, &CStr); 2] = [
+    (Abi::Legacy, c"dltensor", c"used_dltensor"),
+    (Abi::Versioned, c"dltensor_versioned", c"used_dltensor_versioned"),
+];
+
+/// Takes the tensor out of a capsule that still has one, and marks the capsule as used.
+///
+/// # Safety
+/// `capsule` must be an object, and the GIL held.
+unsafe fn take_tensor(capsule: *mut ffi::PyObject) -> Option<ferrule::Result<ManagedTensor>> {
+    // SAFETY: by the protocol, a capsule of this name owns a struct of this kind until it is renamed.
+    // The new name is static. Whoever holds the tensor keeps its deleter off native threads.
+    unsafe {
+        let is_fresh =
+            |(_, fresh, _): &(Abi, &CStr, _)| ffi::PyCapsule_IsValid(capsule, fresh.as_ptr()) != 0;
+        let (abi, fresh, used) = CAPSULES.into_iter().find(is_fresh)?;
+        let raw = ffi::PyCapsule_GetPointer(capsule, fresh.as_ptr());
+        ffi::PyCapsule_SetName(capsule, used.as_ptr());
+        Some(ManagedTensor::from_raw(raw, abi))
+    }
+}
+
+/// Deletes the tensor of a capsule that nobody used.
+unsafe extern "C" fn destroy_capsule(capsule: *mut ffi::PyObject) {
+    // SAFETY: Python calls this with the capsule, under the GIL. An exception in flight is set aside,
+    // since the deleter may run Python code.
+    unsafe {
+        let raised = PyErr::take(Python::assume_attached());
+        drop(take_tensor(capsule));
+        if let Some(raised) = raised {
+            raised.restore(Python::assume_attached());
+        }
+    }
+}
+
+/// A capsule of the newest kind that the consumer knows.
+pub fn export<'py>(
+    py: Python<'py>,
+    buffer: &Buffer,
+    max_version: Option<(u32, u32)>,
+    ownership: Ownership,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (abi, name, _) = CAPSULES[usize::from(max_version.is_some_and(|(major, _)| major >= 1))];
+    let raw =
+        call_raising(py, exchange_exception, || dlpack::export(buffer, abi, ownership))?.into_raw();
+    // SAFETY: the name is static, and the capsule owns the tensor; or, if there is none, we do again.
+    unsafe {
+        let capsule = ffi::PyCapsule_New(raw, name.as_ptr(), Some(destroy_capsule));
+        Bound::from_owned_ptr_or_err(py, capsule)
+            .inspect_err(|_| drop(ManagedTensor::from_raw(raw, abi)))
+    }
+}
+
+/// Asks a producer for a capsule. We make any copy ourselves, but it must not make one unbidden.
+fn request<'py>(producer: &Bound<'py, PyAny>, copy: Option<bool>) -> PyResult<Bound<'py, PyAny>> {
+    let py = producer.py();
+    let Some(method) = producer.getattr_opt(intern!(py, "__dlpack__"))? else {
+        return Err(PyTypeError::new_err(format!(
+            "expected a DLPack capsule or an object with __dlpack__, but got {}",
+            producer.get_type().name()?
+        )));
+    };
+    let keywords = [(intern!(py, "max_version"), dlpack::VERSION)].into_py_dict(py)?;
+    if copy == Some(false) {
+        keywords.set_item(intern!(py, "copy"), false)?;
+    }
+    match method.call((), Some(&keywords)) {
+        // Producers from before DLPack 1.0 take neither keyword.
+        Err(refusal) if refusal.is_instance_of::<PyTypeError>(py) => method.call0(),
+        outcome => outcome,
+    }
+}
+
+/// Makes a buffer of a capsule or of an object with `__dlpack__`.
+pub fn import(source: &Bound<'_, PyAny>, device: &Device, copy: Option<bool>) -> PyResult<Buffer> {
+    let capsule =
+        if source.is_instance_of::<PyCapsule>() { source.clone() } else { request(source, copy)? };
+    call_raising(source.py(), exchange_exception, || {
+        // SAFETY: we hold the object and the GIL.
+        let tensor = unsafe { take_tensor(capsule.as_ptr()) }.unwrap_or_else(|| {
+            Err(Error::invalid_argument(format!(
+                "a DLPack tensor must be a capsule named \"dltensor\" or \"dltensor_versioned\", \
+                 and may be consumed at most once, but got {capsule}"
+            )))
+        });
+        dlpack::import_held(tensor?, device, copy, hold)
+    })
+}
+
+/// Make a buffer of any array with `__dlpack__`, or of a capsule.
+///
+/// It shares memory that is dense and row-major, which must not change while the buffer lives, and
+/// copies any other. `copy=True` always copies, and `copy=False` raises `BufferError` instead. A
+/// buffer made with no `client` can be an argument in any.
+#[pyfunction]
+#[pyo3(signature = (x, *, client=None, copy=None))]
+pub fn from_dlpack<'py>(
+    x: &Bound<'py, PyAny>,
+    client: Option<Bound<'py, PyClient>>,
+    copy: Option<bool>,
+) -> PyResult<Bound<'py, PyBuffer>> {
+    let client = client.map_or_else(|| default_client(x.py()), Ok)?;
+    PyBuffer::wrap(&client, import(x, &client.get().client.device(0).or_raise()?, copy)?)
+}
+
+/// Make a buffer of a capsule, as `from_dlpack` does. `gpu_backend` is for tensors on a GPU.
+#[pyfunction]
+#[pyo3(signature = (dlpack, cpu_backend=None, gpu_backend=None))]
+pub fn dlpack_managed_tensor_to_buffer<'py>(
+    dlpack: &Bound<'py, PyAny>,
+    cpu_backend: Option<Bound<'py, PyClient>>,
+    gpu_backend: Option<Bound<'py, PyClient>>,
+) -> PyResult<Bound<'py, PyBuffer>> {
+    // Only tensors in host memory can be imported, so this one has none to take.
+    drop(gpu_backend);
+    from_dlpack(dlpack, cpu_backend, None)
+}
+
+/// Wait for a buffer and put it in a capsule: a legacy one, unless `max_version` allows DLPack 1.x.
+///
+/// With `take_ownership` the buffer is deleted and the tensor is writable; without, it is read-only.
+#[pyfunction]
+#[pyo3(signature = (buffer, take_ownership=true, *, max_version=None))]
+pub fn buffer_to_dlpack_managed_tensor<'py>(
+    buffer: &Bound<'py, PyBuffer>,
+    take_ownership: bool,
+    max_version: Option<(u32, u32)>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let ownership = if take_ownership { Ownership::Take } else { Ownership::Share };
+    export(buffer.py(), &buffer.get().buffer, max_version, ownership)
+}
