@@ -4,5 +4,7 @@
 
 mod expand;
 pub mod scalar;
+mod specialize;
 
 pub use expand::expand;
+pub use specialize::specialize;

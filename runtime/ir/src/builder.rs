@@ -68,6 +68,11 @@ impl Builder {
         Ok(self.push(kind, operands, regions, result_types))
     }
 
+    /// Takes back the last op of the current region.
+    pub fn pop(&mut self) -> Option<Op> {
+        self.ops.pop()
+    }
+
     /// `value` with another element type. What is no tensor is left for the verifier to report.
     pub fn convert(&mut self, value: ValueId, element: ElementType) -> ValueId {
         match &self.types[value] {

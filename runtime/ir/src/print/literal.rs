@@ -16,7 +16,7 @@ impl Display for Literal {
             0 => {}
             _ if self.is_splat() => write_element(f, self, 0)?,
             // Versions of MLIR disagree on how booleans are packed.
-            ..=MOST_DECIMAL_ELEMENTS => write_nested(f, self, self.shape().dims(), &mut 0)?,
+            1..=MOST_DECIMAL_ELEMENTS => write_nested(f, self, self.shape().dims(), &mut 0)?,
             _ if element == ElementType::Pred => {
                 write_nested(f, self, self.shape().dims(), &mut 0)?
             }

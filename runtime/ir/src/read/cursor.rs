@@ -197,8 +197,7 @@ impl<'t> Cursor<'t> {
             return Err(self.unexpected("a string"));
         };
         let mut length = 0;
-        loop {
-            let Some(distance) = body[length..].find('"') else { break };
+        while let Some(distance) = body[length..].find('"') {
             length += distance;
             let backslashes =
                 body[..length].bytes().rev().take_while(|&byte| byte == b'\\').count();
