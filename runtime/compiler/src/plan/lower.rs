@@ -1,0 +1,179 @@
+//! Writes the steps of a region.
+
+use ferrule_core::Result;
+use ferrule_ir::{Literal, Op, OpKind, Region, ValueId, Values};
+use rustc_hash::FxHashSet;
+
+use super::cluster::Unit;
+use super::fuse::{Forest, TreeId};
+use super::views::{Origin, strides, updated_operands};
+use super::{
+    Access, Address, BufferId, Control, Dot, Footprint, Home, Layout, Nest, Opaque, Planner,
+    Reduction, Source, Space, Step, Strided,
+};
+use crate::Monoid;
+use crate::uses::{captures, has_effects};
+
+/// The size up to which a splat is spelled out at compile time rather than filled at run time.
+const LARGEST_SPELLED_SPLAT: usize = 256;
+
+impl<'f> Planner<'f, '_> {
+    pub(super) fn lower(
+        &mut self,
+        region: &'f Region,
+        forest: &Forest<'f>,
+    ) -> Result<Vec<Unit<'f>>> {
+        let products = region.ops.iter().filter_map(|op| self.transposed_product(op));
+        let transposed: FxHashSet<_> = products.map(|dot| dot.results[0]).collect();
+        let mut units = Vec::new();
+        for op in &region.ops {
+            self.cancel.check()?;
+            let steps = match op.results[..] {
+                [result] if let Some(trees) = forest.fills.get(&result) => {
+                    self.fill(op, forest, trees)
+                }
+                [result] if let Some(literal) = self.literal(result) => {
+                    if self.values[result].stored {
+                        self.buffers[BufferId::of(result)].home = Home::Constant(literal.clone());
+                    }
+                    continue;
+                }
+                [result] if self.is_fused(result) || transposed.contains(&result) => continue,
+                _ => self.kernel(op)?,
+            };
+            units.push(Unit::new(steps, has_effects(op)));
+        }
+        Ok(units)
+    }
+
+    fn is_fused(&self, value: ValueId) -> bool {
+        self.values[value].view.is_some() || self.values[value].weight.is_some()
+    }
+
+    /// The constant that serves as a value's memory, if one does.
+    pub(super) fn literal(&self, value: ValueId) -> Option<&'f Literal> {
+        let OpKind::Constant(literal) = &self.values[value].producer?.kind else { return None };
+        (!literal.is_splat() || literal.shape().byte_size() <= LARGEST_SPELLED_SPLAT)
+            .then_some(literal)
+    }
+
+    fn fill(&mut self, op: &'f Op, forest: &Forest<'f>, trees: &[TreeId]) -> Vec<Step<'f>> {
+        let buffer = BufferId::of(op.results[0]);
+        let reduction = matches!(op.kind, OpKind::Reduce { .. }).then(|| {
+            let Origin::Splat(initial) = self.view(op.operands[1]).origin else {
+                unreachable!("simplifying leaves a monoid a constant initial value")
+            };
+            let monoid = Monoid::of(self.function, op).expect("only monoids are fused");
+            Reduction { monoid, initial: initial.bits_at(0) as u64 }
+        });
+        let nest = |tree: TreeId| {
+            let tree = &forest.trees[tree];
+            let root = tree.root.expect("every tree is given a root");
+            let mut nest = Nest::new(tree.space.clone());
+            let value = self.compute(forest, root, &mut nest);
+            nest.store(buffer, &tree.target, (value, forest.nodes[root].element), reduction);
+            nest
+        };
+        if op.kind == OpKind::DynamicUpdateSlice {
+            return self.update(op, nest(trees[0]));
+        }
+        trees.iter().map(|&tree| Step::Nest(nest(tree))).collect()
+    }
+
+    /// A copy, which memory planning removes if it can, and then a nest that writes into it.
+    fn update(&mut self, op: &Op, mut nest: Nest) -> Vec<Step<'f>> {
+        let (from, to) = (self.address(op.operands[0]), BufferId::of(op.results[0]));
+        let copy = Step::Copy { from, to };
+        if nest.loads().all(|load| load.buffer != from.buffer) {
+            return vec![copy, Step::Nest(nest)];
+        }
+        // The update is computed from the old contents, so it must be finished first.
+        let shape = self.function.shape(op.operands[1]);
+        let (staging, count) = (self.new_buffer(shape.byte_size()), shape.element_count());
+        let mut write = Nest::new(Space::of(&nest.sinks[0].access.layout));
+        for (part, sink) in nest.sinks.iter_mut().enumerate() {
+            let axis = (count, shape.element().size() as isize);
+            let layout = Layout::new((part * sink.access.width) as isize, [axis]);
+            let staged = Access { buffer: staging, layout, ..sink.access };
+            let value = write.input(Source::Load(staged.clone()));
+            write.sinks.push(super::Sink { value, ..sink.clone() });
+            sink.access = staged;
+        }
+        vec![Step::Nest(nest), copy, Step::Nest(write)]
+    }
+
+    fn kernel(&mut self, op: &'f Op) -> Result<Vec<Step<'f>>> {
+        let outputs: Vec<_> = op.results.iter().map(|&result| BufferId::of(result)).collect();
+        let updated = updated_operands(op);
+        let copy = |(&from, &to)| Step::Copy { from: self.address(from), to };
+        let mut steps: Vec<_> = updated.iter().zip(&outputs).map(copy).collect();
+        let captures = captures(op);
+        steps.push(match &op.kind {
+            OpKind::DotGeneral(_) | OpKind::Transpose { .. } => self.product(op),
+            OpKind::Case => self.case(op, &captures, &outputs)?,
+            OpKind::While if !(self.takes_loop)(op, &captures)? => {
+                self.while_loop(op, &captures, &outputs)?
+            }
+            kind => {
+                let in_place =
+                    outputs.iter().take(updated.len()).filter(|_| *kind != OpKind::While);
+                let mut inputs: Vec<_> =
+                    in_place.map(|&output| Address::from(output).into()).collect();
+                let rest = op.operands[updated.len()..].iter().chain(&captures);
+                inputs.extend(rest.map(|&value| self.pointer(value)));
+                Step::Op(Opaque { op, captures, inputs, outputs })
+            }
+        });
+        Ok(steps)
+    }
+
+    /// A product, or the transpose of one.
+    fn product(&mut self, op: &'f Op) -> Step<'f> {
+        let dot = self.transposed_product(op).unwrap_or(op);
+        let OpKind::DotGeneral(axes) = &dot.kind else {
+            unreachable!("other transposes are views")
+        };
+        let dense = strides(self.function.shape(op.results[0]));
+        let mut strides = dense.clone();
+        if let OpKind::Transpose { permutation } = &op.kind {
+            permutation.iter().zip(dense).for_each(|(&axis, stride)| strides[axis] = stride);
+        }
+        let pointer = Address::from(BufferId::of(op.results[0])).into();
+        let result =
+            Strided { pointer, shape: self.function.shape(dot.results[0]).clone(), strides };
+        let (lhs, rhs) = (self.strided(dot.operands[0]), self.strided(dot.operands[1]));
+        Step::Dot(Box::new(Dot { axes, lhs, rhs, result }))
+    }
+
+    fn while_loop(
+        &mut self,
+        op: &'f Op,
+        captures: &Values,
+        carried: &[BufferId],
+    ) -> Result<Step<'f>> {
+        let (arena, predicate) = (self.new_buffer(0), self.new_buffer(1));
+        let condition = self.region(&op.regions[0], &op.results, &[predicate], arena)?;
+        let body = self.region(&op.regions[1], &op.results, carried, arena)?;
+        let footprint = self.footprint(captures, carried.iter().copied().chain([arena, predicate]));
+        Ok(Step::Control(
+            Control::While { condition, predicate: predicate.into(), body },
+            footprint,
+        ))
+    }
+
+    fn case(&mut self, op: &'f Op, captures: &Values, results: &[BufferId]) -> Result<Step<'f>> {
+        let arena = self.new_buffer(0);
+        let branches = op.regions.iter().map(|branch| self.region(branch, &[], results, arena));
+        let branches = branches.collect::<Result<_>>()?;
+        let used: Values = captures.iter().chain(&op.operands).copied().collect();
+        let footprint = self.footprint(&used, results.iter().copied().chain([arena]));
+        Ok(Step::Control(
+            Control::Case { index: self.address(op.operands[0]), branches },
+            footprint,
+        ))
+    }
+
+    fn footprint(&mut self, used: &[ValueId], writes: impl Iterator<Item = BufferId>) -> Footprint {
+        Footprint::new(used.iter().map(|&value| self.address(value).buffer), writes)
+    }
+}

@@ -1,0 +1,209 @@
+//! Gives each buffer of a region a place.
+//!
+//! Buffers whose lives follow one another are chained into the same memory: first to remove the
+//! copies before updates, then those into the region's destinations, then so that loops write over
+//! what they have just read. Chains that end in no destination are packed into the arena.
+
+use ferrule_core::Result;
+use ferrule_ir::IdMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::arena::Arena;
+use super::{Address, Buffer, BufferId, Home, Step};
+
+/// Places the buffers that `steps` write and adds the copies that take each exit's first address
+/// to its second.
+pub(super) fn assign<'f>(
+    mut steps: Vec<Step<'f>>,
+    exits: &[(Address, BufferId)],
+    arena: BufferId,
+    buffers: &mut IdMap<BufferId, Buffer>,
+) -> Result<Vec<Step<'f>>> {
+    let mut chains = Chains::new(&steps, exits);
+    for step in &steps {
+        if let Step::Copy { from: Address { buffer, offset: 0 }, to } = *step {
+            chains.link(buffer, to, &steps, buffers);
+        }
+    }
+    for &(from, to) in exits.iter().filter(|(from, _)| from.offset == 0) {
+        chains.link(to, from.buffer, &steps, buffers);
+    }
+    for step in &steps {
+        let Step::Nest(nest) = step else { continue };
+        for new in nest.sinks.iter().map(|sink| sink.access.buffer) {
+            let mut olds = nest.loads().map(|load| load.buffer);
+            olds.any(|old| chains.may_recycle(old, new) && chains.link(old, new, &steps, buffers));
+        }
+    }
+
+    let exit_copies = chains.exit_copies(exits, steps.len(), buffers);
+    steps.retain(|step| !matches!(*step, Step::Copy { from, to } if chains.same(from, to)));
+    steps.extend(exit_copies);
+    chains.settle(arena, buffers)?;
+    Ok(steps)
+}
+
+/// Buffers that use the same memory one after another.
+#[derive(Clone, Copy)]
+struct Chain {
+    /// The buffer that stands for the chain, or one that is nearer to it.
+    leader: BufferId,
+    first: BufferId,
+    last: BufferId,
+    /// The first step that needs the memory. Steps count from 1; 0 is the region's entry.
+    start: usize,
+    end: usize,
+    /// Whether the leader is a destination, whose place is not ours to choose.
+    is_pinned: bool,
+}
+
+/// The chain of each buffer that the region may write. All others are only read.
+struct Chains {
+    chains: FxHashMap<BufferId, Chain>,
+    exit: usize,
+}
+
+impl Chains {
+    fn new(steps: &[Step<'_>], exits: &[(Address, BufferId)]) -> Self {
+        let alone = |buffer, start, is_pinned| Chain {
+            leader: buffer,
+            first: buffer,
+            last: buffer,
+            start,
+            end: start,
+            is_pinned,
+        };
+        let mut chains: FxHashMap<_, _> =
+            exits.iter().map(|&(_, to)| (to, alone(to, 0, true))).collect();
+        let exit = steps.len() + 1;
+        for (step, time) in steps.iter().zip(1..) {
+            let footprint = step.footprint();
+            for &buffer in &footprint.writes {
+                chains.entry(buffer).or_insert(alone(buffer, time, false)).end = time;
+            }
+            for &buffer in &footprint.reads {
+                chains.entry(buffer).and_modify(|chain| chain.end = time);
+            }
+        }
+        for (from, _) in exits {
+            chains.entry(from.buffer).and_modify(|chain| chain.end = exit);
+        }
+        Self { chains, exit }
+    }
+
+    fn of(&mut self, buffer: BufferId) -> Option<Chain> {
+        let mut chain = *self.chains.get(&buffer)?;
+        while self.chains[&chain.leader].leader != chain.leader {
+            chain = self.chains[&chain.leader];
+        }
+        self.chains.get_mut(&buffer)?.leader = chain.leader;
+        Some(self.chains[&chain.leader])
+    }
+
+    fn same(&mut self, from: Address, to: BufferId) -> bool {
+        let leaders = (self.of(from.buffer).map(|c| c.leader), self.of(to).map(|c| c.leader));
+        from.offset == 0 && leaders.0.is_some() && leaders.0 == leaders.1
+    }
+
+    /// Appends `later`'s chain to `earlier`'s, if their lives allow.
+    fn link(
+        &mut self,
+        earlier: BufferId,
+        later: BufferId,
+        steps: &[Step<'_>],
+        buffers: &IdMap<BufferId, Buffer>,
+    ) -> bool {
+        let (Some(head), Some(tail)) = (self.of(earlier), self.of(later)) else { return false };
+        let hands_over = || match steps.get(tail.start.wrapping_sub(1)) {
+            Some(Step::Copy { from, to }) => *from == head.last.into() && *to == tail.first,
+            Some(Step::Nest(nest)) => {
+                let mut sinks = nest.sinks.iter().filter(|sink| sink.access.buffer == tail.first);
+                sinks.all(|sink| sink.reduction.is_none())
+                    && nest.can_overwrite(head.last, tail.first)
+            }
+            _ => false,
+        };
+        let fits = head.leader != tail.leader
+            && !tail.is_pinned
+            && buffers[head.leader].bytes == buffers[tail.leader].bytes
+            && (head.end < tail.start || (head.end == tail.start && hands_over()));
+        if fits {
+            self.chains.insert(head.leader, Chain { last: tail.last, end: tail.end, ..head });
+            self.chains.insert(tail.leader, Chain { leader: head.leader, ..tail });
+        }
+        fits
+    }
+
+    /// Whether to write `new` over `old` for the cache's sake: not if that blocks a destination.
+    fn may_recycle(&mut self, old: BufferId, new: BufferId) -> bool {
+        let (Some(old), Some(new)) = (self.of(old), self.of(new)) else { return false };
+        old.end == new.start && !(old.is_pinned && new.end == self.exit)
+    }
+
+    /// The copies for the results that are not yet in their destinations. They act as if all at
+    /// once: a source that another of them would overwrite is saved first.
+    fn exit_copies<'f>(
+        &mut self,
+        exits: &[(Address, BufferId)],
+        step_count: usize,
+        buffers: &mut IdMap<BufferId, Buffer>,
+    ) -> Vec<Step<'f>> {
+        let mut moves: Vec<_> =
+            exits.iter().copied().filter(|&(from, to)| !self.same(from, to)).collect();
+        let overwritten: FxHashSet<_> = moves.iter().map(|&(_, to)| to).collect();
+        let mut saves = Vec::new();
+        for (from, to) in &mut moves {
+            if self.of(from.buffer).is_some_and(|chain| overwritten.contains(&chain.leader)) {
+                let saved = buffers.push(Buffer { bytes: buffers[*to].bytes, home: Home::None });
+                let (start, end) = (step_count + 1, step_count + 1);
+                let chain = Chain {
+                    leader: saved,
+                    first: saved,
+                    last: saved,
+                    start,
+                    end,
+                    is_pinned: false,
+                };
+                self.chains.insert(saved, chain);
+                saves.push((std::mem::replace(from, saved.into()), saved));
+            }
+        }
+        saves.into_iter().chain(moves).map(|(from, to)| Step::Copy { from, to }).collect()
+    }
+
+    /// Writes each buffer's home, and grows `arena` to hold the chains that are not pinned.
+    fn settle(mut self, arena: BufferId, buffers: &mut IdMap<BufferId, Buffer>) -> Result<()> {
+        let mut members: Vec<_> = self.chains.keys().copied().collect();
+        members.sort_unstable();
+        let mut events = Vec::new();
+        for buffer in members {
+            let chain = self.of(buffer).expect("it is a key");
+            if chain.leader != buffer {
+                buffers[buffer].home = Home::Within(chain.leader.into());
+            } else if !chain.is_pinned {
+                events
+                    .extend([(chain.start, Event::Start, buffer), (chain.end, Event::End, buffer)]);
+            }
+        }
+        events.sort_unstable();
+        let mut packer = Arena::default();
+        for (_, event, buffer) in events {
+            let Buffer { bytes, home } = &mut buffers[buffer];
+            match (event, &home) {
+                (Event::End, Home::Within(address)) => packer.free(address.offset, *bytes),
+                _ => {
+                    *home =
+                        Home::Within(Address { buffer: arena, offset: packer.allocate(*bytes)? })
+                }
+            }
+        }
+        buffers[arena].bytes = buffers[arena].bytes.max(packer.size());
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Event {
+    Start,
+    End,
+}
