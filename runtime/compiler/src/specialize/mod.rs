@@ -246,7 +246,7 @@ impl Copier<'_, '_> {
                     literals = vec![Some(literal)];
                 }
                 (None, OpKind::Binary(BinaryOp::Add)) => {
-                    drop(self.sums.insert(result, [operands[0], operands[1]]))
+                    self.sums.insert(result, [operands[0], operands[1]]);
                 }
                 (None, _) => {}
             }
