@@ -76,7 +76,5 @@ fn host_client(
     let version = concat!("ferrule ", env!("CARGO_PKG_VERSION")).into();
     let platform = Platform { name: name.into(), version, devices: vec![device; count] };
     let backend = Box::new(HostBackend::new(platform, compiler));
-    Client::new(backend, asynchronous, |_, _| {
-        Err(ferrule_ir::Diagnostic::unsupported("shape-polymorphic programs are not supported"))
-    })
+    Client::new(backend, asynchronous, ferrule_compiler::specialize)
 }

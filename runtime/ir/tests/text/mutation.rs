@@ -61,7 +61,8 @@ fn mutate(text: &str, tokens: &[Range<usize>], random: &mut Rng) -> Vec<u8> {
 
 /// Each function but the first, which calls the others, as a program of its own.
 fn functions(text: &str) -> Vec<String> {
-    let bodies = text.split("\n  func.func").skip(2).map(|rest| rest.split("\n  }\n").next().unwrap());
+    let bodies =
+        text.split("\n  func.func").skip(2).map(|rest| rest.split("\n  }").next().unwrap());
     bodies.map(|body| format!("func.func{body}\n}}")).collect()
 }
 
