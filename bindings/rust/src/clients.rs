@@ -46,8 +46,10 @@ pub fn get_cpu_client(options: &CpuOptions) -> Result<Client> {
 }
 
 /// The CPU back end's compiler, with the name of its vector instructions and its number of threads.
-fn cpu_compiler(_threads: Option<usize>) -> Result<(Box<dyn HostCompiler>, &'static str, usize)> {
-    Ok((Box::new(Interpreter), "none", 1))
+fn cpu_compiler(threads: Option<usize>) -> Result<(Box<dyn HostCompiler>, &'static str, usize)> {
+    let compiler = ferrule_cpu::CpuCompiler::new(threads)?;
+    let (isa, threads) = (compiler.isa_name(), compiler.threads());
+    Ok((Box::new(compiler), isa, threads))
 }
 
 /// A new client for the reference back end, which is slow and plain.

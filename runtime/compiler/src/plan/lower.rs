@@ -156,7 +156,7 @@ impl<'f> Planner<'f, '_> {
         let body = self.region(&op.regions[1], &op.results, carried, arena)?;
         let footprint = self.footprint(captures, carried.iter().copied().chain([arena, predicate]));
         Ok(Step::Control(
-            Control::While { condition, predicate: predicate.into(), body },
+            Control::While { condition, predicate: predicate.into(), body, trips: self.trips(op) },
             footprint,
         ))
     }

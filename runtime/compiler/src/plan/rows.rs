@@ -26,7 +26,7 @@ impl Join for SameRows<'_> {
         const MOST_STEPS: usize = 32;
         let (early_steps, late_steps) = (members(early), members(late));
         let all = || early_steps.iter().chain(late_steps);
-        if all().count() > MOST_STEPS || all().all(|step| self.bytes(step) < SMALLEST_BYTES) {
+        if all().count() > MOST_STEPS || all().all(|step| step.bytes() < SMALLEST_BYTES) {
             return None;
         }
         let reads = late_steps.iter().map(|step| self.rows_read(step, passed));
@@ -68,14 +68,6 @@ fn gcd(a: usize, b: usize) -> usize {
 
 // Each of these gives a number that the count of rows must divide: 0 allows any, and 1 none.
 impl SameRows<'_> {
-    fn bytes(&self, step: &Step<'_>) -> usize {
-        match step {
-            Step::Nest(nest) => nest.space.count().saturating_mul(nest.sinks[0].access.width),
-            Step::Dot(dot) => dot.result.shape.byte_size(),
-            _ => 0,
-        }
-    }
-
     fn rows_written(&self, step: &Step<'_>) -> usize {
         match step {
             Step::Nest(nest) => nest

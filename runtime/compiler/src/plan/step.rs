@@ -39,6 +39,8 @@ pub enum Control<'f> {
         predicate: Address,
         /// Updates the loop's buffers.
         body: Vec<Step<'f>>,
+        /// How often the body runs, if it plainly counts to a constant.
+        trips: Option<u64>,
     },
     /// Runs the branch that the `i32` at `index` names, or else the last.
     Case {
@@ -157,6 +159,15 @@ impl Pointer {
 }
 
 impl Step<'_> {
+    /// The size of the largest tensor that a nest or a product passes over.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Nest(nest) => nest.space.count().saturating_mul(nest.sinks[0].access.width),
+            Self::Dot(dot) => dot.result.shape.byte_size(),
+            _ => 0,
+        }
+    }
+
     pub(super) fn footprint(&self) -> Footprint {
         match self {
             Self::Nest(nest) => Footprint::new(

@@ -1,0 +1,45 @@
+//! The innermost two loops of a nest: what an engine turns into code.
+
+use ferrule_compiler::Monoid;
+use ferrule_compiler::scalar::{Lane, Scalar, ScalarId};
+use ferrule_ir::IdMap;
+
+/// A scalar body, to be run over rows of columns with the columns in vector lanes.
+///
+/// It is called with the address of each operand's first scalar, and with how many rows and
+/// columns to cover. Rows run in order.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Sweep {
+    /// The body. [`Scalar::Input`] numbers the operands.
+    pub steps: IdMap<ScalarId, (Scalar, Lane)>,
+    pub operands: Vec<Operand>,
+    pub outputs: Vec<Output>,
+    /// How many columns a call may ask for.
+    pub columns: Columns,
+}
+
+/// The numbers of columns that a [`Sweep`] is called with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Columns {
+    /// The extent of the loop, which no call passes.
+    pub extent: usize,
+    /// If not, every call covers whole vectors, or else ends where the loop does.
+    pub are_cut_anywhere: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Operand {
+    /// The bytes of each scalar, or `None` if the "address" is itself the value.
+    pub width: Option<usize>,
+    pub lane: Lane,
+    pub row_stride: isize,
+    pub column_stride: isize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Output {
+    pub operand: usize,
+    pub value: ScalarId,
+    /// How the value is combined with what is there, if it does not replace it.
+    pub monoid: Option<Monoid>,
+}

@@ -1,0 +1,96 @@
+//! Turns a plan's addresses into those that a run can find.
+
+use ferrule_compiler::plan::{self, Address, BufferId, Home, Nest, Plan, Pointer, Source};
+use ferrule_ir::Literal;
+use ferrule_ir::{ElementType, Shape};
+use rustc_hash::FxHashMap;
+
+use crate::memory::{Base, Fixed, Place, Shift};
+
+pub struct Places<'p> {
+    plan: &'p Plan<'p>,
+    /// The constants that are used, in the order of [`Base::Constant`].
+    pub constants: Vec<Literal>,
+    /// The buffers whose places are not simply their homes.
+    known: FxHashMap<BufferId, Fixed>,
+}
+
+impl<'p> Places<'p> {
+    pub fn new(plan: &'p Plan<'p>) -> Self {
+        Self { plan, constants: Vec::new(), known: FxHashMap::default() }
+    }
+
+    pub fn bytes(&self, buffer: BufferId) -> usize {
+        self.plan.buffers[buffer].bytes
+    }
+
+    /// Puts the rows in hand of a local buffer at `offset` in each thread's scratch.
+    pub fn make_local(&mut self, buffer: BufferId, offset: usize, row_bytes: usize) {
+        self.known
+            .insert(buffer, Fixed { base: Base::Local { row_bytes }, offset: offset as isize });
+    }
+
+    pub fn fixed(&mut self, address: impl Into<Address>) -> Fixed {
+        let Address { buffer, offset } = address.into();
+        let start = self.known.get(&buffer).copied().unwrap_or_else(|| {
+            let (home, offset) = self.plan.resolve(buffer.into());
+            let base = match home {
+                &Home::Parameter(position) => Base::Parameter(position),
+                &Home::Result(position) => Base::Result(position),
+                Home::Temp => Base::Temp,
+                Home::Constant(literal) => return self.constant(buffer, literal),
+                Home::None | Home::Within(_) => unreachable!("the plan places what its steps use"),
+            };
+            Fixed { base, offset: offset as isize }
+        });
+        Fixed { offset: start.offset + offset as isize, ..start }
+    }
+
+    fn constant(&mut self, buffer: BufferId, literal: &Literal) -> Fixed {
+        let fixed = Fixed { base: Base::Constant(self.constants.len()), offset: 0 };
+        self.constants.push(spelled_out(literal));
+        self.known.insert(buffer, fixed);
+        fixed
+    }
+
+    pub fn pointer(&mut self, pointer: &Pointer) -> Place {
+        Place { fixed: self.fixed(pointer.address), shifts: self.shifts(&pointer.shifts) }
+    }
+
+    /// Where iteration 0 finds each of a nest's sources and sinks.
+    pub fn of_nest(&mut self, nest: &Nest) -> Vec<Place> {
+        let sources = nest.sources.iter().map(|source| match source {
+            Source::Load(load) => Some(load.buffer),
+            Source::Position(..) => None,
+        });
+        let buffers = sources.chain(nest.sinks.iter().map(|sink| Some(sink.access.buffer)));
+        let place = |(buffer, layout): (Option<BufferId>, &plan::Layout)| {
+            let start =
+                buffer.map_or(Fixed { base: Base::Zero, offset: 0 }, |buffer| self.fixed(buffer));
+            let fixed = Fixed { offset: start.offset + layout.offset, ..start };
+            Place { fixed, shifts: self.shifts(&layout.shifts) }
+        };
+        buffers.zip(nest.layouts()).map(place).collect()
+    }
+
+    fn shifts(&mut self, shifts: &[plan::Shift]) -> Box<[Shift]> {
+        let shift = |&plan::Shift { index, element, max, stride }: &plan::Shift| Shift {
+            index: self.fixed(index),
+            element,
+            max,
+            stride,
+        };
+        shifts.iter().map(shift).collect()
+    }
+}
+
+/// A literal whose stored bytes start with all of `literal`'s elements.
+fn spelled_out(literal: &Literal) -> Literal {
+    if !literal.is_splat() {
+        return literal.clone();
+    }
+    // Two more bytes that differ keep it from being stored as a splat again.
+    let mut bytes = literal.bytes().repeat(literal.shape().element_count());
+    bytes.extend([0, 1]);
+    Literal::new(Shape::new(ElementType::U8, &[bytes.len()]), &bytes)
+}

@@ -1,0 +1,147 @@
+//! A compiled program's steps, and how they run.
+
+use std::sync::atomic::Ordering;
+
+use ferrule_core::host::Effects;
+use ferrule_core::{Cancel, Result};
+use ferrule_cpu_base::{Call, Kernel, Pool, Shared};
+use smallvec::SmallVec;
+
+use crate::effect::Effect;
+use crate::engine::MachineCode;
+use crate::loops::Loop;
+use crate::memory::{Fixed, Memory, Place};
+use crate::rows::RowGroup;
+
+/// The work that is worth handing to another thread, in nanoseconds.
+pub const TASK_NANOS: u64 = 6_000;
+
+/// What starting a step costs, in nanoseconds.
+const STEP_NANOS: u64 = 30;
+
+/// The surroundings of one run.
+pub struct Run<'a> {
+    pub memory: Memory<'a>,
+    /// Room for the step that is running.
+    pub scratch: *mut u8,
+    pub machine_code: &'a MachineCode,
+    pub pool: &'a Pool,
+    pub cancel: &'a Cancel,
+    pub effects: &'a dyn Effects,
+}
+
+impl Run<'_> {
+    pub fn is_cancelled(&self) -> bool {
+        self.cancel.flag().load(Ordering::Relaxed)
+    }
+}
+
+/// A kernel and the places of its tensors.
+pub struct Launch {
+    pub kernel: Box<dyn Kernel>,
+    pub inputs: Vec<Place>,
+    pub outputs: Vec<Fixed>,
+}
+
+/// One step.
+pub enum Work {
+    Loop(Box<Loop>),
+    Rows(RowGroup),
+    Launch(Launch),
+    Effect(Effect),
+    Copy { from: Fixed, to: Fixed, bytes: usize },
+    While { condition: Vec<Work>, predicate: Fixed, body: Vec<Work>, trips: Option<u64> },
+    Case { index: Fixed, branches: Vec<Vec<Work>> },
+}
+
+/// Roughly the nanoseconds that steps take on one thread, if that is bounded.
+pub fn cost(steps: &[Work]) -> Option<u64> {
+    steps.iter().try_fold(0_u64, |sum, step| {
+        let nanos = match step {
+            Work::Loop(nest) => nest.cost(),
+            Work::Rows(group) => group.cost(),
+            Work::Launch(launch) => Some(launch.kernel.cost()).filter(|&cost| cost < u64::MAX)?,
+            Work::Effect(_) => return None,
+            Work::Copy { bytes, .. } => *bytes as u64 / 16,
+            Work::While { condition, body, trips, .. } => cost(condition)?
+                .saturating_add(cost(body)?)
+                .saturating_mul(trips.as_ref()?.saturating_add(1)),
+            Work::Case { branches, .. } => {
+                branches.iter().try_fold(0, |most, branch| Some(cost(branch)?.max(most)))?
+            }
+        };
+        Some(sum.saturating_add(nanos).saturating_add(STEP_NANOS))
+    })
+}
+
+/// Runs steps in order.
+///
+/// # Safety
+/// `run` must be of the program that they were compiled for, with the steps before them done.
+pub unsafe fn run_all(steps: &[Work], run: &Run<'_>) -> Result<()> {
+    // SAFETY: the plan gives each step live buffers of the sizes that it was compiled for.
+    steps.iter().try_for_each(|step| unsafe { step.run(run) })
+}
+
+impl Work {
+    #[inline]
+    unsafe fn run(&self, run: &Run<'_>) -> Result<()> {
+        let memory = &run.memory;
+        // SAFETY: as for `run_all`.
+        unsafe {
+            match self {
+                Self::Loop(nest) => nest.run(run),
+                Self::Rows(group) => group.run(run),
+                Self::Effect(effect) => effect.run(run),
+                Self::Launch(Launch { kernel, inputs, outputs }) => {
+                    let inputs: SmallVec<[_; 8]> =
+                        inputs.iter().map(|place| memory.locate(place).cast_const()).collect();
+                    let outputs: SmallVec<[_; 8]> =
+                        outputs.iter().map(|&place| memory.fixed(place)).collect();
+                    let Run { scratch, pool, cancel, .. } = *run;
+                    kernel.run(&Call {
+                        inputs: &inputs,
+                        outputs: &outputs,
+                        scratch,
+                        pool,
+                        cancel,
+                    })?;
+                    cancel.check()
+                }
+                &Self::Copy { from, to, bytes } => {
+                    copy(memory.fixed(from), memory.fixed(to), bytes, run.pool);
+                    Ok(())
+                }
+                Self::While { condition, predicate, body, .. } => loop {
+                    run_all(condition, run)?;
+                    if memory.fixed(*predicate).read() == 0 {
+                        return Ok(());
+                    }
+                    run_all(body, run)?;
+                    run.cancel.check()?;
+                },
+                Self::Case { index, branches } => {
+                    let index = memory.fixed(*index).cast::<u32>().read() as usize;
+                    run_all(&branches[index.min(branches.len() - 1)], run)
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`].
+unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize, pool: &Pool) {
+    const CHUNK: usize = 128 << 10;
+    // SAFETY: the caller's promise; each task has a chunk of its own.
+    unsafe {
+        if bytes <= CHUNK {
+            return to.copy_from_nonoverlapping(from, bytes);
+        }
+        let shared = Shared::new((from, to));
+        pool.for_each(bytes.div_ceil(CHUNK), &|task, _| {
+            let (&(from, to), start) = (shared.get(), task * CHUNK);
+            to.add(start).copy_from_nonoverlapping(from.add(start), CHUNK.min(bytes - start));
+        });
+    }
+}
