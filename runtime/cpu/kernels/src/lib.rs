@@ -3,8 +3,13 @@
 //! A region of a known form, such as an addition or a comparison of keys, is recognised by its
 //! structure and runs as native vector code. Any other is called through an [`ElementFunction`].
 
+mod fft;
 mod indexing;
+mod linalg;
+mod rng;
+mod sort;
 mod support;
+mod window;
 
 use ferrule_core::{Error, Result};
 use ferrule_cpu_base::{Kernel, Target};
@@ -35,6 +40,15 @@ pub fn plan(
     match &op.kind {
         OpKind::Gather { axes, .. } => indexing::gather(&planner, axes),
         OpKind::Scatter { axes } => indexing::scatter(&planner, axes),
+        OpKind::Reduce { axes } => window::reduce(&planner, axes),
+        OpKind::ReduceWindow(window) => window::reduce_window(&planner, window),
+        OpKind::SelectAndScatter(window) => window::select_and_scatter(&planner, window),
+        OpKind::RngBitGenerator(algorithm) => rng::plan(&planner, *algorithm),
+        OpKind::Sort { axis } => sort::sort(&planner, *axis),
+        OpKind::TopK { .. } => sort::top_k(&planner),
+        OpKind::Fft { kind, lengths } => fft::plan(&planner, *kind, lengths),
+        OpKind::Cholesky { lower } => linalg::cholesky(&planner, *lower),
+        OpKind::TriangularSolve(solve) => linalg::triangular_solve(&planner, solve),
         other => Err(Error::unimplemented(format!("the CPU has no kernel for {other:?}"))),
     }
 }

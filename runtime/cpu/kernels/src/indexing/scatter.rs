@@ -10,7 +10,6 @@ use ferrule_ir::op::IndexingAxes;
 use super::BLOCK;
 use super::runs::{Runs, Visitor};
 use super::update::{Update, Updater};
-use crate::support::region::refuse_promotion;
 use crate::support::tasks::{Tasks, blocks, nanoseconds};
 use crate::support::{Nothing, Planner};
 
@@ -37,7 +36,6 @@ struct Scatter {
 }
 
 pub fn plan(planner: &Planner<'_>, axes: &IndexingAxes) -> Result<Box<dyn Kernel>> {
-    refuse_promotion(planner)?;
     let count = planner.op.results.len();
     let (operand, updates) = (planner.operand(0), planner.operand(count + 1));
     if updates.element_count() == 0 {

@@ -9,7 +9,7 @@ use crate::support::combine::{
     self, Add, And, Combine, Logical, Max, Min, Or, Overwrite, Rounded, Xor, integer_monoid,
     wide_monoid,
 };
-use crate::support::narrow::{Bf16, F16};
+use crate::support::half::{Bf16, F16};
 use crate::support::region::{CALL_COST, Callee};
 use crate::support::vector::{prefetch, prefetch_distance, vectorized};
 use crate::support::{Planner, by_size};

@@ -6,7 +6,7 @@ use ferrule_ir::op::BinaryOp;
 use ferrule_ir::{OpKind, Region};
 use num_complex::Complex;
 
-use super::narrow::Half;
+use super::half::Half;
 
 /// The op of a region that only applies one to its two parameters, if it is associative and
 /// commutative.

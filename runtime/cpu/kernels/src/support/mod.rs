@@ -1,7 +1,9 @@
 //! What the kernels share.
 
+pub mod columns;
 pub mod combine;
-pub mod narrow;
+pub mod convert;
+pub mod half;
 pub mod nest;
 pub mod region;
 pub mod tasks;

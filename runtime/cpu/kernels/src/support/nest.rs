@@ -40,16 +40,6 @@ impl<const N: usize> Nest<N> {
         self.outer.iter().fold(self.inner.size, |count, each| count.saturating_mul(each.size))
     }
 
-    /// The offsets at one iteration.
-    pub fn offsets(&self, mut position: usize) -> [usize; N] {
-        let mut offsets = [0; N];
-        for each in [&self.inner].into_iter().chain(self.outer.iter().rev()) {
-            advance(&mut offsets, each.strides, position % each.size);
-            position /= each.size;
-        }
-        offsets
-    }
-
     /// Calls `row(offsets, count)` for each stretch of the inner loop within `range`.
     #[inline(always)]
     pub fn for_each_row(&self, range: Range<usize>, mut row: impl FnMut([usize; N], usize)) {

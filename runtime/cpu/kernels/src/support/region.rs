@@ -1,6 +1,6 @@
 //! Regions of no known form, called one element at a time.
 
-use ferrule_core::{Error, Result};
+use ferrule_core::Result;
 use ferrule_cpu_base::Call;
 use smallvec::SmallVec;
 
@@ -51,18 +51,6 @@ impl Callee {
             slots: SmallVec::from_elem(0, self.sizes.len()),
         }
     }
-}
-
-/// Refuses a reduction that converts its operands as it goes.
-pub fn refuse_promotion(planner: &Planner<'_>) -> Result<()> {
-    for position in 0..planner.op.results.len() {
-        let (from, to) = (planner.operand(position).element(), planner.result(position).element());
-        if from != to {
-            let message = format!("a region of {to} needs its {from} operands converted first");
-            return Err(Error::unimplemented(message));
-        }
-    }
-    Ok(())
 }
 
 /// The argument lists of a [`Callee`].

@@ -15,15 +15,21 @@ macro_rules! vectorized {
 }
 pub(crate) use vectorized;
 
-/// AVX-512 processors run the AVX2 code: these kernels wait for memory more than for arithmetic.
 #[inline(always)]
 pub fn with_isa<R>(isa: Isa, work: impl FnOnce() -> R) -> R {
-    match isa {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: kernels are planned only for the sets that this processor has.
-        Isa::Avx2 | Isa::Avx512 => unsafe { with_avx2(work) },
-        _ => work(),
-    }
+    if isa == Isa::Portable { work() } else { with_isa_beyond_portable(isa, work) }
+}
+
+/// AVX-512 processors run the AVX2 code: these kernels wait for memory more than for arithmetic.
+#[inline(always)]
+pub fn with_isa_beyond_portable<R>(isa: Isa, work: impl FnOnce() -> R) -> R {
+    assert_ne!(isa, Isa::Portable);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: kernels are planned only for the sets that this processor has, and all others
+    // include AVX2.
+    return unsafe { with_avx2(work) };
+    #[cfg(not(target_arch = "x86_64"))]
+    work()
 }
 
 #[cfg(target_arch = "x86_64")]
