@@ -69,8 +69,8 @@ impl<'a> Complex<'a> {
             BinaryOp::Add => self + other,
             BinaryOp::Subtract => Self::new(self.re - other.re, self.im - other.im),
             BinaryOp::Multiply => self * other,
-            BinaryOp::Max => other.unless(self.compare(Direction::Ge, other), self),
-            BinaryOp::Min => other.unless(self.compare(Direction::Le, other), self),
+            BinaryOp::Max => self.extreme(other, Direction::Ge, Direction::Lt),
+            BinaryOp::Min => self.extreme(other, Direction::Le, Direction::Gt),
             BinaryOp::Divide => in_f64(Self::divide),
             BinaryOp::Power => in_f64(Self::power),
             BinaryOp::Atan2 => in_f64(Self::atan2),
@@ -90,6 +90,12 @@ impl<'a> Complex<'a> {
             Direction::Gt => before(other, Predicate::Lt, self),
             Direction::Ge => before(other, Predicate::Le, self),
         }
+    }
+
+    /// Of two numbers that have no order, this one wins if it holds a NaN.
+    fn extreme(self, other: Self, wins: Direction, loses: Direction) -> Self {
+        let by_nan = (self.re.is_nan() | self.im.is_nan()) & !self.compare(loses, other);
+        other.unless(self.compare(wins, other) | by_nan, self)
     }
 
     /// The magnitude, which is infinite if either part is.

@@ -66,12 +66,14 @@ pub fn reduce_precision(
     exponent_bits: u32,
     mantissa_bits: u32,
 ) -> Term<'_> {
-    let format = FloatFormat::of(element).expect("the verifier checked that this is a float");
-    let lane_mantissa_bits = if x.lane() == Lane::F32 { 23 } else { 52 };
+    // The small floats are reduced as the f32 that holds them.
+    let layout = if element.bits() < 16 { ElementType::F32 } else { element };
+    let format = FloatFormat::of(layout).expect("the verifier checked that this is a float");
     let mut reduced = x;
     if mantissa_bits < format.mantissa_bits {
-        let dropped = lane_mantissa_bits - mantissa_bits;
-        reduced = (add_rounding_bias(x.bits(), dropped) & (-1 << dropped)).as_float();
+        let dropped = format.mantissa_bits - mantissa_bits;
+        let bits = add_rounding_bias(encode(layout, x).bits(), dropped) & (-1 << dropped);
+        reduced = decode(layout, bits.cast(Cast::Bits, storage_lane(layout)));
     }
     if exponent_bits < format.exponent_bits {
         let bias = (1 << exponent_bits.saturating_sub(1)) - 1;

@@ -15,4 +15,5 @@ pub use body::{Binary, Body, Cast, Lane, Predicate, Scalar, ScalarId, Unary};
 pub use element::{Element, storage_lane, value_lane};
 pub use evaluate::evaluate;
 pub use lower::is_elementwise;
+pub use storage::half_cast;
 pub use term::{Operand, Term, Terms};

@@ -90,6 +90,15 @@ pub fn add_rounding_bias(bits: Term<'_>, dropped: u32) -> Term<'_> {
     bits + ((1 << (dropped - 1)) - 1) + ((bits >> i64::from(dropped)) & 1)
 }
 
+/// `Cast::FromHalf` or `Cast::ToHalf` in plain steps, for machines with no instruction for them.
+pub fn half_cast(op: Cast, x: Term<'_>) -> Term<'_> {
+    let format = FloatFormat::of(ElementType::F16).expect("f16 is a float");
+    match op {
+        Cast::FromHalf => decode_small_float(format, x & 0xffff),
+        _ => encode_small_float(format, x),
+    }
+}
+
 /// Bits whose upper half is the nearest bf16.
 fn round_upper_half(value: Term<'_>) -> Term<'_> {
     add_rounding_bias(value.bits(), 16).unless(value.is_nan(), value.bits() | 0x0040_0000)

@@ -12,5 +12,5 @@ mod steps;
 mod tile;
 mod trigonometric;
 
-pub use steps::{Schedule, expand, expand_step, periodic};
+pub use steps::{Schedule, expand, expand_step, shortcuts};
 pub use tile::{BinaryTileFunction, TileFunction, binary_tile_function, tile_function};

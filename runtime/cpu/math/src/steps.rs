@@ -50,22 +50,29 @@ pub fn expand_step(body: &mut Body, step: Scalar, lane: Lane, schedule: Schedule
     expanded.unwrap_or_else(|| body.push(step, lane))
 }
 
-/// Writes out a `Sin`, `Cos`, `Tan` or float `Rem`, for latency, with fused multiply-adds. Gives a
-/// condition, which fails only for huge or special operands, then the result where that holds.
-pub fn periodic(body: &mut Body, step: Scalar) -> Option<[ScalarId; 2]> {
+/// Writes out a `Sin`, `Cos`, `Tan` or float `Rem` for code that can branch and has a fused
+/// multiply-add. Gives pairs of a condition and the result where it holds, the cheapest first.
+/// All conditions fail only for huge or special operands, or for any other step.
+pub fn shortcuts(body: &mut Body, step: Scalar) -> Vec<[ScalarId; 2]> {
+    use trigonometric::{cos, cos_of_small, is_near, sin, sin_of_small, tan};
     body.with_terms(|terms| {
         let get = |id| Steps(terms.get(id), Schedule::Latency);
-        let near = |x| trigonometric::is_near(get(x));
-        let (condition, value) = match step {
-            Scalar::Unary(Unary::Sin, x) => (near(x), trigonometric::sin(get(x))),
-            Scalar::Unary(Unary::Cos, x) => (near(x), trigonometric::cos(get(x))),
-            Scalar::Unary(Unary::Tan, x) => (near(x), trigonometric::tan(get(x))),
-            Scalar::Binary(Binary::Rem, a, b) if terms.get(a).lane().is_float() => {
-                (logarithm::remainder_is_near(get(a), get(b)), logarithm::remainder(get(a), get(b)))
+        let below = |x, limit| terms.get(x).abs().lt(limit);
+        let cases = match step {
+            Scalar::Unary(Unary::Sin, x) => {
+                vec![(below(x, 1.5), sin_of_small(get(x))), (is_near(get(x)), sin(get(x)))]
             }
-            _ => return None,
+            Scalar::Unary(Unary::Cos, x) => {
+                vec![(below(x, 3.0), cos_of_small(get(x))), (is_near(get(x)), cos(get(x)))]
+            }
+            Scalar::Unary(Unary::Tan, x) => vec![(is_near(get(x)), tan(get(x)))],
+            Scalar::Binary(Binary::Rem, a, b) if terms.get(a).lane().is_float() => {
+                let (a, b) = (get(a), get(b));
+                vec![(logarithm::remainder_is_near(a, b), logarithm::remainder(a, b))]
+            }
+            _ => Vec::new(),
         };
-        Some([condition.id(), value.0.id()])
+        cases.into_iter().map(|(condition, value)| [condition.id(), value.0.id()]).collect()
     })
 }
 

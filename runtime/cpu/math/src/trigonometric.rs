@@ -38,12 +38,25 @@ pub fn sin<F: Float>(x: F) -> F {
     signed_sine(reduce(x, rounded - x.rounder(0), 1.0), rounded)
 }
 
+/// What [`sin`] gives below 1.5 in magnitude, sooner.
+pub fn sin_of_small<F: Float>(x: F) -> F {
+    signed_sine(x, x.rounder(0))
+}
+
 #[inline(always)]
 pub fn cos<F: Float>(x: F) -> F {
-    let (magnitude, half) = (x.abs(), x.splat(0.5));
-    let rounded = magnitude.mul_add(x.splat(FRAC_1_PI), half) + x.rounder(0);
-    let cos = signed_sine(reduce(magnitude, rounded - x.rounder(0) - half, 1.0), rounded);
-    F::select(magnitude.lt(x.splat(x.by_width(2.44e-4, 1.05e-8))), x.splat(1.0), cos)
+    cos_with_turns(x, x.abs().mul_add(x.splat(FRAC_1_PI), x.splat(0.5)) + x.rounder(0))
+}
+
+/// What [`cos`] gives below 3 in magnitude, sooner.
+pub fn cos_of_small<F: Float>(x: F) -> F {
+    cos_with_turns(x, x.rounder(1))
+}
+
+#[inline(always)]
+fn cos_with_turns<F: Float>(x: F, rounded: F) -> F {
+    let cos = signed_sine(reduce(x.abs(), rounded - x.rounder(0) - x.splat(0.5), 1.0), rounded);
+    F::select(x.abs().lt(x.splat(x.by_width(2.44e-4, 1.05e-8))), x.splat(1.0), cos)
 }
 
 #[inline(always)]

@@ -4,7 +4,7 @@
 use ferrule_compiler::scalar::{Binary, Body, Lane, Scalar, ScalarId, Unary, evaluate};
 use ferrule_cpu_base::Isa;
 use ferrule_cpu_math::{
-    Schedule, binary_tile_function, expand, expand_step, periodic, tile_function,
+    Schedule, binary_tile_function, expand, expand_step, shortcuts, tile_function,
 };
 use ferrule_ir::IdMap;
 
@@ -133,10 +133,10 @@ fn measure(lane: Lane) {
         let mut roots = [plain];
         let expanded = expand(&body, &mut roots);
         let mut forms = vec![("steps", run_steps(&expanded, roots[0], &operands))];
-        let short = match periodic(&mut body, step) {
-            Some([near, value]) => body.push(Scalar::Select(near, value, plain), lane),
-            None => expand_step(&mut body, step, lane, Schedule::Latency),
-        };
+        let mut short = expand_step(&mut body, step, lane, Schedule::Latency);
+        for [condition, value] in shortcuts(&mut body, step).into_iter().rev() {
+            short = body.push(Scalar::Select(condition, value, short), lane);
+        }
         forms.push(("latency", run_steps(&body, short, &operands)));
         for isa in Isa::available() {
             forms.extend(run_tile(function, lane, isa, &operands).map(|got| (isa.name(), got)));
