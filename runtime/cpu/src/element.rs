@@ -1,14 +1,23 @@
 //! Scalar machine code for the regions that kernels call.
 
-use ferrule_core::{Error, Result};
-use ferrule_cpu_base::Kernel;
+use ferrule_core::Result;
 use ferrule_cpu_kernels::ElementFunction;
-use ferrule_ir::{Function, Op, Region, ValueId};
+use ferrule_cpu_scalar::ScalarFunction;
+use ferrule_ir::{Function, Region, ValueId};
 
-pub fn compile(_: &Function, _: &Region, _: &[ValueId]) -> Result<Box<dyn ElementFunction>> {
-    Err(Error::unimplemented("the CPU has no code for this comparator or combiner"))
+pub fn compile(
+    function: &Function,
+    region: &Region,
+    captures: &[ValueId],
+) -> Result<Box<dyn ElementFunction>> {
+    Ok(Box::new(Compiled(ScalarFunction::compile(function, region, captures)?)))
 }
 
-pub fn small_loop(_: &Function, _: &Op, _: &[ValueId]) -> Result<Option<Box<dyn Kernel>>> {
-    Ok(None)
+struct Compiled(ScalarFunction);
+
+impl ElementFunction for Compiled {
+    unsafe fn call(&self, arguments: *const *const u8, results: *const *mut u8) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.0.call(arguments, results) }
+    }
 }

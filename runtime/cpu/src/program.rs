@@ -36,7 +36,7 @@ impl Program {
         let mut small_loops = FxHashMap::default();
         let mut takes_loop = |op: &Op, captures: &[ValueId]| {
             let Some(&first) = op.results.first() else { return Ok(false) };
-            let kernel = crate::element::small_loop(function, op, captures)?;
+            let kernel = ferrule_cpu_scalar::small_loop(function, op, captures)?;
             Ok(kernel.map(|kernel| small_loops.insert(first, kernel)).is_some())
         };
         let plan = plan::plan(function, aliases, &mut takes_loop, cancel)?;

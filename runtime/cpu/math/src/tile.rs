@@ -148,7 +148,7 @@ function!(Rem: f32 f64, |a, b| logarithm::remainder(a, b),
 function!(SingleErf: f32, |x, _| exponential::erf(x));
 function!(DoubleErf: f64, |x, _| x, if false, else libm::erf(x));
 function!(SinglePow: f32, |x, y| single_pow(x, y));
-function!(DoublePow: f64, |x, y| x, if false, else x.powf(y));
+function!(DoublePow: f64, |x, y| x.splat(1.0), if (x.0 == 1.0) | (y.0 == 0.0), else x.powf(y));
 
 /// C's `powf`, through the logarithm in f64.
 #[inline(always)]

@@ -16,9 +16,6 @@ const FREE_STEPS: usize = 128;
 /// and this many for each op.
 const STEPS_PER_OP: usize = 48;
 
-/// What a loop is taken to cost, in nanoseconds: nothing here says that it ends soon.
-const LOOP_COST: u64 = 10_000_000;
-
 /// Compiles a `while` with no calls or tuples in it, if it is small: large arrays may only be
 /// sliced, gathered from, and updated in place.
 ///
@@ -77,7 +74,7 @@ fn kernel(lowered: Lowered<(Program, usize)>) -> Result<Option<Box<dyn Kernel>>>
         matches!(statement, Statement::Load { .. } | Statement::Store { .. })
     };
     let straight = program.code.statements.iter().all(is_straight);
-    let cost = if straight { steps as u64 / 4 } else { LOOP_COST };
+    let cost = if straight { steps as u64 / 4 } else { u64::MAX };
     Ok(Some(Box::new(ScalarKernel { compiled: Compiled::new(program)?, cost })))
 }
 

@@ -35,12 +35,7 @@ pub enum Statement {
     /// Writes the low bytes of `value`.
     Store { value: ScalarId, address: ScalarId, bytes: usize },
     /// While `test` gives true, sets the `variables` to what `body` gives. They outlive the loop.
-    Loop {
-        variables: Vec<ScalarId>,
-        initial: Vec<ScalarId>,
-        test: Block,
-        body: Block,
-    },
+    Loop { variables: Vec<ScalarId>, initial: Vec<ScalarId>, test: Block, body: Block },
     /// Defines `results` by the arm at `index`, or by the last arm if there is no such arm.
     /// `mark` is an input that separates the steps made before the switch from the rest.
     Switch { mark: ScalarId, index: ScalarId, arms: Vec<Block>, results: Vec<ScalarId> },

@@ -27,12 +27,13 @@ extern "C" fn serve(request: &mut Request<'_>) {
     request.operands[0] = evaluate(step, body.lane(id), operand_lane, request.operands);
 }
 
+// The C library's `pow` lets a signalling NaN win over a base of 1 or an exponent of 0.
 extern "C" fn single_pow(x: f32, y: f32) -> f32 {
-    x.powf(y)
+    if x == 1.0 || y == 0.0 { 1.0 } else { x.powf(y) }
 }
 
 extern "C" fn double_pow(x: f64, y: f64) -> f64 {
-    x.powf(y)
+    if x == 1.0 || y == 0.0 { 1.0 } else { x.powf(y) }
 }
 
 fn preserving_signature(machine: &Machine) -> ir::Signature {
