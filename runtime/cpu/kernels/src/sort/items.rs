@@ -95,7 +95,7 @@ pub struct Sorter<'a> {
 
 impl<'a> Sorter<'a> {
     fn blocks(length: usize) -> usize {
-        let most = (u32::MOST_IN_NETWORK / u32::LANES).max(u64::MOST_IN_NETWORK);
+        let most = u32::MOST_IN_NETWORK / u32::LANES;
         if length >> POSITION_BITS == 0 { length.next_multiple_of(GROUP).min(most) } else { 0 }
     }
 

@@ -22,12 +22,9 @@ pub trait Lanes: Copy {
 }
 
 const fn padding(wide: bool) -> Block {
+    let words = [if wide { f64::MAX.to_bits() } else { u64::MAX }; 4];
     // SAFETY: both are 32 bytes of plain data.
-    if wide {
-        unsafe { std::mem::transmute::<[f64; 4], Block>([f64::MAX; 4]) }
-    } else {
-        Block([!0; 8])
-    }
+    unsafe { std::mem::transmute::<[u64; 4], Block>(words) }
 }
 
 /// Plain arrays, which the compiler turns into SSE2 or NEON.
