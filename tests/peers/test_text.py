@@ -65,7 +65,7 @@ OLDER_OPS = {
     "stablehlo.dot %x, %x : (!m, !m) -> !m": lambda x: x @ x,
     "stablehlo.broadcast %row, sizes = [4] : (!v) -> !m": lambda x: np.tile([0, 1, 2, 3], (4, 1)),
     "chlo.broadcast_add %x, %row : (!m, !v) -> !m": lambda x: x + np.arange(4),
-    '"stablehlo.torch_index_select"(%x, %picks) {dim = 1, batch_dims = 0} : (!m, tensor<4xi32>) -> !m': lambda x: (
+    '"stablehlo.torch_index_select"(%x, %picks) {dim = 1} : (!m, tensor<4xi32>) -> !m': lambda x: (
         x[:, [3, 0, 0, 2]]
     ),
 }

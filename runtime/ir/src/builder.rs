@@ -41,9 +41,18 @@ impl Builder {
         regions: Vec<Region>,
         result_types: impl IntoIterator<Item = Type>,
     ) -> Values {
-        let results: Values = result_types.into_iter().map(|item| self.types.push(item)).collect();
+        let mut results = Values::new();
+        for result_type in result_types {
+            results.push(self.types.push(result_type));
+        }
         let (operands, location) = (Values::from_slice(operands), self.location);
-        self.ops.push(Op { kind, operands, results: results.clone(), regions, location });
+        self.ops.push(Op {
+            kind,
+            operands,
+            results: Values::from_slice(&results),
+            regions,
+            location,
+        });
         results
     }
 

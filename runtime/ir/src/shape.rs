@@ -13,10 +13,18 @@ pub type Dims = SmallVec<[usize; 4]>;
 pub const DYNAMIC: usize = usize::MAX;
 
 /// The type of a tensor. In memory it is dense and row-major.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
     element: ElementType,
     dims: Dims,
+}
+
+/// `SmallVec`'s own `clone` goes element by element, and shapes are cloned everywhere.
+impl Clone for Shape {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { element: self.element, dims: Dims::from_slice(&self.dims) }
+    }
 }
 
 impl Shape {

@@ -6,6 +6,8 @@
 
 mod fold;
 mod resolve;
+#[cfg(test)]
+mod tests;
 
 use ferrule_ir::op::{BinaryOp, DynamicOp, SliceRange};
 use ferrule_ir::{

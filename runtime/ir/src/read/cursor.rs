@@ -55,11 +55,12 @@ impl<'t> Cursor<'t> {
     /// Passes `count` bytes, and then spaces and comments.
     #[inline]
     pub fn advance(&mut self, count: usize) {
-        self.position += count;
-        while matches!(self.peek(), b' ' | b'\t'..=b'\r') {
-            self.position += 1;
+        let (bytes, mut position) = (self.text.as_bytes(), self.position + count);
+        while matches!(bytes.get(position), Some(b' ' | b'\n')) {
+            position += 1;
         }
-        if matches!(self.peek(), b'/' | 0x80..) {
+        self.position = position;
+        if matches!(bytes.get(position), Some(b'\t'..=b'\r' | b'/' | 0x80..)) {
             self.skip_rare_trivia();
         }
     }
@@ -112,7 +113,12 @@ impl<'t> Cursor<'t> {
 
     #[inline]
     pub fn expect(&mut self, byte: u8) -> Result<()> {
-        if self.eat(byte) { Ok(()) } else { Err(self.unexpected(&format!("`{}`", byte as char))) }
+        if self.eat(byte) { Ok(()) } else { Err(self.missing(byte)) }
+    }
+
+    #[cold]
+    fn missing(&self, byte: u8) -> Diagnostic {
+        self.unexpected(&format!("`{}`", byte as char))
     }
 
     #[inline]

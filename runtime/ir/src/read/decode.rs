@@ -35,10 +35,22 @@ pub(super) fn text(source: &[u8]) -> Result<Cow<'_, str>> {
     if content.bytes().take(64).any(|byte| byte < b'\t') {
         return Err(other_format("binary data, such as a serialized `Exported` or an HLO proto"));
     }
+    let text = if text.contains('\x1b') { without_colours(&text).into() } else { text };
     if !text.contains('\n') && text.contains('\r') {
         return Ok(text.replace('\r', "\n").into());
     }
     Ok(text)
+}
+
+/// Drops the colour codes of text that was saved from a terminal.
+fn without_colours(text: &str) -> String {
+    let mut pieces = text.split("\x1b[");
+    let first = pieces.next();
+    let rest = pieces.map(|piece| {
+        let end = piece.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';');
+        end.strip_prefix(['m', 'K']).unwrap_or(piece)
+    });
+    first.into_iter().chain(rest).collect()
 }
 
 pub(super) fn other_format(what: &str) -> Diagnostic {

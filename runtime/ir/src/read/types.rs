@@ -7,6 +7,10 @@ use crate::{DYNAMIC, Diagnostic, Dims, ElementType, Shape, Type, Types};
 
 impl Reader<'_> {
     pub(super) fn value_type(&mut self) -> Result<Type> {
+        if let Some((shape, length)) = plain_tensor_type(self.cursor.rest()) {
+            self.cursor.advance(length);
+            return Ok(Type::Tensor(shape));
+        }
         if self.cursor.eat_word("tensor") {
             return self.tensor_type().map(Type::Tensor);
         }
@@ -96,10 +100,33 @@ impl Reader<'_> {
     }
 }
 
+/// Half of a program is types such as `tensor<2x3xf32>`. This reads one in a single loop, and gives
+/// its length. It leaves anything unusual, and every error, to the general code.
+fn plain_tensor_type(text: &str) -> Option<(Shape, usize)> {
+    const PREFIX: &str = "tensor<";
+    let inner = text.strip_prefix(PREFIX)?;
+    let (mut dims, mut rank, mut start) = ([0_usize; 8], 0, 0);
+    for (at, byte) in inner.bytes().enumerate() {
+        match byte {
+            b'0'..=b'9' if at - start < 9 => {
+                dims[rank] = dims[rank] * 10 + usize::from(byte - b'0')
+            }
+            b'x' if at > start && rank + 1 < dims.len() => (rank, start) = (rank + 1, at + 1),
+            _ => break,
+        }
+    }
+    let name = &inner[start..];
+    let length = name.bytes().take(16).position(|byte| byte == b'>')?;
+    let shape = Shape::new(real_element(&name[..length])?, &dims[..rank]);
+    check_shape(&shape).ok()?;
+    Some((shape, PREFIX.len() + start + length + 1))
+}
+
 /// The element type with this name, unless it is complex.
 pub(super) fn real_element(name: &str) -> Option<ElementType> {
     match name {
         "f32" => Some(ElementType::F32),
+        "i32" => Some(ElementType::S32),
         "index" => Some(ElementType::S64),
         _ => {
             // The specification writes `si32` for the text's `i32`.

@@ -56,7 +56,7 @@ fn files_read_the_same_however_they_were_saved() {
     let utf32 = |text: &str, bytes: fn(u32) -> [u8; 4]| {
         text.chars().map(u32::from).flat_map(bytes).collect()
     };
-    let saved: [(&str, Vec<u8>); 15] = [
+    let saved: [(&str, Vec<u8>); 16] = [
         ("CRLF", EVERY_OP.replace('\n', "\r\n").into()),
         ("CR", EVERY_OP.replace('\n', "\r").into()),
         ("tabs", EVERY_OP.replace("  ", "\t").into()),
@@ -64,6 +64,7 @@ fn files_read_the_same_however_they_were_saved() {
         ("comments", EVERY_OP.replace('\n', " // \"é <{(\n\n").into()),
         ("one line", EVERY_OP.lines().skip(1).collect::<Vec<_>>().join(" ").into()),
         ("end-of-file mark", format!("{EVERY_OP}\x1a").into()),
+        ("colours", EVERY_OP.replace("tensor", "\x1b[1;32mtensor\x1b[0m").into()),
         ("Latin-1", EVERY_OP.chars().map(|c| c as u8).collect()),
         ("UTF-8 with a mark", marked.clone().into()),
         ("UTF-16LE", utf16(&marked, u16::to_le_bytes)),
