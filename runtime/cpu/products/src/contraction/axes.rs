@@ -63,6 +63,13 @@ impl Group {
         run
     }
 
+    /// Whether each index is as far from the last as any other.
+    pub fn is_even(&self, tensor: usize) -> bool {
+        self.0.array_windows().all(|[outer, inner]| {
+            outer.strides[tensor] == inner.strides[tensor] * inner.size as isize
+        })
+    }
+
     /// The innermost axis's stride.
     pub fn step(&self, tensor: usize) -> isize {
         self.0.last().map_or(0, |axis| axis.strides[tensor])

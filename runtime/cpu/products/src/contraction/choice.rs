@@ -3,10 +3,13 @@
 //! The choice fixes the order of every sum, so it must not look at the number of threads.
 
 use super::axes::{A, Axis, B, C, Group};
-use crate::routines::{INNER_COLUMNS, Routines, TILE_ROWS};
+use crate::routines::{INNER_COLUMNS, PATCH_DEPTH, Routines, TILE_ROWS};
 
 /// The bytes of B that stay in a core's own cache while the rows of A go by.
-const B_BLOCK_BYTES: usize = 192 << 10;
+const B_BLOCK_BYTES: usize = 256 << 10;
+
+/// The bytes of sums that a stream keeps there.
+const STREAM_SUMS_BYTES: usize = 128 << 10;
 
 /// The rows in a panel of packed A: a whole number of any vector.
 pub const A_PANEL: usize = 8;
@@ -15,6 +18,8 @@ pub const A_PANEL: usize = 8;
 pub enum Method {
     /// Register tiles, with vectors along the columns.
     Tiles { pack_a: bool, pack_b: bool },
+    /// Vectors along the columns, for a few rows.
+    Stream,
     /// Vectors along the depth, for a few columns.
     Inner { pack_b: bool },
     /// Vectors along any one axis of the result, which stands as the columns. The rest are rows.
@@ -43,6 +48,7 @@ pub struct Choice {
     pub column_limit: usize,
     pub column_multiple: usize,
     pub depth_limit: usize,
+    pub depth_multiple: usize,
     pub rates: Rates,
 }
 
@@ -74,10 +80,11 @@ impl Choice {
         routines: &Routines,
     ) -> Self {
         let nests = [false, true].map(|swapped| Nest::new(outputs, depth, elements, swapped));
-        let methods = [Self::tiles, Self::inner, Self::lanes];
+        let methods = [Self::tiles, Self::stream, Self::inner, Self::lanes];
         let choices = methods
             .iter()
             .flat_map(|method| nests.iter().filter_map(|nest| method(nest, routines)));
+
         choices.min_by(|a, b| a.cycles().total_cmp(&b.cycles())).expect("tiles suit any nest")
     }
 
@@ -100,20 +107,16 @@ impl Choice {
         let (size, lanes, width) = (routines.size, routines.tile_lanes, routines.panel_width());
 
         // Packing pays when a block is used often, or when its lines would fight over cache sets.
-        let pack_b = elements[B] != size || nest.run(&nest.columns, B) < n || m > 4 * TILE_ROWS;
+        let b_is_matrix = nest.run(&nest.columns, B) >= n && nest.depth.is_even(B);
+        let pack_b = elements[B] != size
+            || !b_is_matrix
+            || (m > 4 * TILE_ROWS && n.saturating_mul(k) > (16 << 10) / size);
         let a_step = nest.depth.step(A).unsigned_abs();
         let pack_a = elements[A] != size || (a_step > 256 && n > 4 * width && m > TILE_ROWS);
 
-        let streams_b =
-            m <= 2 * TILE_ROWS && k.saturating_mul(n) > 2 * B_BLOCK_BYTES / size && n >= 8 * width;
-        let streams_b = streams_b && nest.run(&nest.columns, B) >= 8 * width;
-        let depth_limit = if streams_b {
-            16
-        } else if k <= 320 {
-            k
-        } else {
-            256
-        };
+        // A narrow B leaves room for more depth, and so for fewer passes over C.
+        let deep = if pack_a { 256 } else { (B_BLOCK_BYTES / 2 / size / n).clamp(256, 1024) };
+        let depth_limit = k.min(deep);
         let column_limit = (B_BLOCK_BYTES / size / depth_limit).clamp(width, 1024);
 
         // A step of a tile takes as long as its multiplies, or else as one's latency.
@@ -123,12 +126,20 @@ impl Choice {
         let packing = |lanes: &Group, tensor| pack_rate(&nest, lanes, tensor, routines);
         let c_run = nest.run(&nest.columns, C);
         let scattered = if c_run >= n { 0.0 } else { (width as f64 / c_run as f64).min(1.0) };
+        let per_row = if n.is_multiple_of(lanes) { 4.0 } else { 16.0 };
         let rates = Rates {
             multiply: row_of_tiles / (m.min(TILE_ROWS) as f64 * n as f64),
-            a_element: if pack_a { packing(&nest.rows, A) } else { 0.1 },
-            b_element: if pack_b { packing(&nest.columns, B) } else { 0.0 },
-            c_element: k.div_ceil(256) as f64
-                * (2.0 / lanes as f64 + 2.0 * scattered + 6.0 / n as f64),
+            a_element: if pack_a {
+                nest.wait_for(&nest.rows, A) + packing(&nest.rows, A)
+            } else if a_step > 256 {
+                0.1 + 2.0 * nest.wait_for(&nest.rows, A)
+            } else {
+                0.1
+            },
+            b_element: nest.wait_for(&nest.columns, B)
+                + if pack_b { packing(&nest.columns, B) } else { 0.0 },
+            c_element: k.div_ceil(depth_limit) as f64
+                * (2.0 / lanes as f64 + 2.0 * scattered + per_row / n as f64),
             call: 120.0,
         };
         Some(Self {
@@ -138,6 +149,41 @@ impl Choice {
             column_limit,
             column_multiple: width,
             depth_limit,
+            depth_multiple: 8,
+            rates,
+        })
+    }
+
+    fn stream(nest: &Nest, routines: &Routines) -> Option<Self> {
+        let nest = Nest {
+            columns: nest.columns.ordered_by(B),
+            depth: nest.depth.ordered_by(B),
+            ..nest.clone()
+        };
+        let (m, n, k) = (nest.rows.size(), nest.columns.size(), nest.depth.size());
+        let width = 2 * routines.lanes;
+        if m > 32 || n < width || nest.run(&nest.columns, B) < n {
+            return None;
+        }
+        let depth_limit = k.min(if m <= 4 { 1536 } else { 384 });
+        let vectors =
+            (n.div_ceil(routines.lanes) + usize::from(!n.is_multiple_of(width))) as f64 / n as f64;
+        let c_element = if nest.run(&nest.columns, C) >= n { 3.0 * vectors } else { 2.0 };
+        let rates = Rates {
+            multiply: 0.68 * vectors,
+            a_element: 0.3 + if nest.run(&nest.depth, A) >= k { 0.0 } else { 1.0 },
+            b_element: 0.4 * vectors,
+            c_element: k.div_ceil(depth_limit) as f64 * c_element,
+            call: 150.0,
+        };
+        Some(Self {
+            method: Method::Stream,
+            nest,
+            row_limit: m,
+            column_limit: (STREAM_SUMS_BYTES / routines.size / m).min(4096),
+            column_multiple: width,
+            depth_limit,
+            depth_multiple: PATCH_DEPTH,
             rates,
         })
     }
@@ -152,9 +198,9 @@ impl Choice {
         }
         let pack_b =
             nest.elements[B] != routines.size || !nest.run(&nest.depth, B).is_multiple_of(run);
-        let depth_limit = (4096 / n).min(2048);
+        let depth_limit = (16384 / n).min(4096);
         // Cycles for four rows and one column, over one run.
-        let per_step = if n == 1 { 4.0 } else { 2.0 + 2.0 / n as f64 };
+        let per_step = if n == 1 { 4.0 } else { 2.5 + 2.0 / n as f64 };
         let per_run = run.div_ceil(routines.lanes) as f64 * per_step + 8.0;
         let rates = Rates {
             multiply: per_run / run as f64 * m.div_ceil(4) as f64 / m as f64,
@@ -166,10 +212,11 @@ impl Choice {
         Some(Self {
             method: Method::Inner { pack_b },
             nest,
-            row_limit: 128,
+            row_limit: 256,
             column_limit: n,
             column_multiple: n,
             depth_limit,
+            depth_multiple: 8,
             rates,
         })
     }
@@ -215,6 +262,7 @@ impl Choice {
             column_limit: 512,
             column_multiple: 2 * routines.lanes,
             depth_limit,
+            depth_multiple: 8,
             rates,
         })
     }
@@ -259,6 +307,20 @@ impl Nest {
             columns: group(|in_a, in_b| in_b && !in_a),
             depth: depth.iter().map(orient).collect(),
         }
+    }
+
+    /// Cycles for each element of an operand, in a method that cannot multiply while it waits.
+    fn wait_for(&self, free: &Group, tensor: usize) -> f64 {
+        let element = self.elements[tensor] as f64;
+        let bytes = element * free.size() as f64 * self.depth.size() as f64;
+        let bytes_per_cycle = if bytes > 1e6 {
+            8.0
+        } else if bytes > 3e4 {
+            32.0
+        } else {
+            f64::INFINITY
+        };
+        element / bytes_per_cycle
     }
 
     fn run(&self, group: &Group, tensor: usize) -> usize {

@@ -59,8 +59,11 @@ impl Grid {
             small.chain(even).filter(move |&count| count <= most.max(fewest))
         };
         // Short runs of columns make for slow reads of operands that are not packed.
-        let packs_b = matches!(choice.method, Method::Tiles { pack_b: true, .. });
-        let most_across = n / choice.column_multiple / if packs_b { 2 } else { 4 };
+        let most_across = match choice.method {
+            Method::Stream if batch * splits >= threads => 1,
+            Method::Tiles { pack_b: true, .. } => n / choice.column_multiple / 2,
+            _ => n / choice.column_multiple / 4,
+        };
         let grids = counts(fewest_down, m / 12)
             .flat_map(|down| counts(fewest_across, most_across).map(move |across| (down, across)))
             .map(|(down, across)| task(entries, down, across))
@@ -76,6 +79,9 @@ pub fn depth_splits(choice: &Choice) -> usize {
     let outputs = nest.batch.size() * nest.rows.size() * nest.columns.size();
     let most_outputs = if matches!(choice.method, Method::Inner { .. }) { 1 << 8 } else { 1 << 18 };
     let by_work = (choice.cycles() / (4.0 * LEAST_SHARE)) as usize;
-    let splits = (nest.depth.size() / 512).min(most_outputs / outputs).min(by_work);
+    // A stream is quickest over whole rows of B, so it is shared by depth where it can be.
+    let least_depth =
+        if choice.method == Method::Stream { 48 * nest.rows.size().max(4) } else { 512 };
+    let splits = (nest.depth.size() / least_depth).min(most_outputs / outputs).min(by_work);
     1 << splits.clamp(1, 64).ilog2()
 }

@@ -44,6 +44,7 @@ struct Packed {
     a: usize,
     b: usize,
     bytes: usize,
+    sums_pitch: usize,
     a_panel: usize,
     b_panel: usize,
     /// The offsets of A's rows, or for inner products of B's columns.
@@ -71,7 +72,11 @@ impl Contraction {
         let rows = blocks(&nest.rows, row_limit.next_multiple_of(A_PANEL), A_PANEL);
         let columns = blocks(&nest.columns, grid.columns, choice.column_multiple);
         let depth_limit = choice.depth_limit.min(nest.depth.size() / splits);
-        let depth = blocks(&nest.depth, depth_limit.next_multiple_of(8), 8);
+        let depth = blocks(
+            &nest.depth,
+            depth_limit.next_multiple_of(choice.depth_multiple),
+            choice.depth_multiple,
+        );
         let operands = if nest.swapped { [B, A] } else { [A, B] };
         Self {
             routines,
@@ -217,6 +222,7 @@ impl Packed {
             a: 0,
             b: 0,
             bytes: 0,
+            sums_pitch: 0,
             a_panel: 0,
             b_panel: 0,
             lines: Vec::new(),
@@ -225,7 +231,8 @@ impl Packed {
         };
         match method {
             Method::Tiles { pack_a, pack_b } => {
-                packed.a = (TILE_ROWS * width * size).next_multiple_of(CACHE_LINE);
+                packed.sums_pitch = width * size;
+                packed.a = (TILE_ROWS * packed.sums_pitch).next_multiple_of(CACHE_LINE);
                 if pack_a {
                     packed.a_panel = panel(k * A_PANEL);
                     let row =
@@ -235,10 +242,15 @@ impl Packed {
                 }
                 packed.b = packed.a + m.div_ceil(A_PANEL) * packed.a_panel;
                 packed.b_panel = panel(k * width);
-                packed.b_depth = table(k, width * size);
+
                 // A ragged last panel is packed even if the others are not.
                 packed.bytes =
                     packed.b + if pack_b { n.div_ceil(width) } else { 1 } * packed.b_panel;
+            }
+            Method::Stream => {
+                (packed.sums_pitch, packed.a_panel) = (panel(n), panel(k));
+                packed.a = m * packed.sums_pitch;
+                packed.bytes = packed.a + m * packed.a_panel;
             }
             Method::Inner { pack_b: true } => {
                 packed.b_panel = panel(k);

@@ -7,11 +7,9 @@ use super::Contraction;
 use super::axes::{A, B, Block, C};
 use super::choice::{A_PANEL, Method};
 use crate::routines::{
-    INNER_COLUMNS, InnerProducts, LaneProducts, Offsets, Pack, Scatter, Strip, TILE_ROWS,
+    INNER_COLUMNS, INNER_ROWS, InnerProducts, LaneProducts, Offsets, Pack, Scatter, Stream, Strip,
+    TILE_ROWS,
 };
-
-/// How far ahead to prefetch in memory that is read in order.
-const BYTES_AHEAD: isize = 512;
 
 /// Some blocks of rows and one block of columns.
 pub struct Task<'a> {
@@ -60,6 +58,7 @@ impl Task<'_> {
                     match self.plan.method {
                         Method::Tiles { pack_a, pack_b } => self.tiles(layer, pack_a, pack_b),
                         Method::Inner { pack_b } => self.inner_products(layer, pack_b),
+                        Method::Stream => self.stream(layer),
                         Method::Lanes => self.lane_products(layer),
                     }
                 }
@@ -102,8 +101,8 @@ impl Task<'_> {
                 a_depth: layer.depth.table(A),
                 b,
                 b_panel: width * routines.size,
-                b_depth: layer.depth.table(B),
-                b_ahead: 128,
+                b_step: layer.depth.table(B).get(1).copied().unwrap_or(0),
+                a_next: &[],
                 c,
                 c_rows: rows.table(C),
                 panels: 0,
@@ -131,8 +130,8 @@ impl Task<'_> {
             let from_packed = Strip {
                 b: packed_b,
                 b_panel: packed.b_panel,
-                b_depth: &packed.b_depth[..k],
-                b_ahead: BYTES_AHEAD,
+                b_step: (width * routines.size) as isize,
+
                 ..direct
             };
             let mut first = 0;
@@ -143,10 +142,11 @@ impl Task<'_> {
                     [(&direct, 0..first_packed), (&from_packed, first_packed..columns.table.len())]
                 {
                     if !columns.is_empty() {
+                        let a_next = &strip.a_rows[end..rows.length.min(end + TILE_ROWS)];
                         let (a_rows, c_rows) =
                             (&strip.a_rows[first..end], &strip.c_rows[first..end]);
                         // SAFETY: the rows are the block's, and `strip.b` is where the columns start.
-                        unsafe { self.strip(Strip { a_rows, c_rows, ..*strip }, columns) };
+                        unsafe { self.strip(Strip { a_rows, c_rows, a_next, ..*strip }, columns) };
                     }
                 }
                 first = end;
@@ -172,7 +172,7 @@ impl Task<'_> {
                     strip.c = c.offset(table[columns.start]);
                     multiply(&strip);
                 } else {
-                    let pitch = width * routines.size;
+                    let pitch = self.plan.packed.sums_pitch;
                     let c_rows =
                         &std::array::from_fn::<_, TILE_ROWS, _>(|row| (row * pitch) as isize);
                     multiply(&Strip { c: self.scratch, c_rows, accumulate: false, ..strip });
@@ -191,6 +191,48 @@ impl Task<'_> {
             }
             strip.b = strip.b.wrapping_add(strip.panels * strip.b_panel);
             columns.start += strip.panels * width;
+        }
+    }
+
+    unsafe fn stream(&self, layer: Layer<'_>) {
+        let Contraction { readers, packed, routines, .. } = self.plan;
+
+        for rows in self.rows.clone().map(|index| self.plan.rows.get(index)) {
+            let [a, b, c] = shifted(layer.tensors, rows.origin);
+            // One panel whose lanes are the depth leaves each row contiguous.
+            let pack = Pack {
+                from: a,
+                depth: rows.offsets(A),
+                lanes: layer.depth.offsets(A),
+                to: self.scratch.wrapping_add(packed.a),
+                panel_bytes: 0,
+                width: packed.a_panel / routines.size,
+                padding: 1,
+            };
+            let stream = Stream {
+                a: pack.to,
+                a_pitch: packed.a_panel,
+                rows: rows.length,
+                b,
+                b_depth: layer.depth.table(B),
+                columns: self.columns.length,
+                sums: self.scratch,
+                sums_pitch: packed.sums_pitch,
+            };
+            let scatter = Scatter {
+                tile: stream.sums,
+                pitch: stream.sums_pitch,
+                c,
+                rows: rows.table(C),
+                columns: self.columns.offsets(C),
+                accumulate: layer.accumulate,
+            };
+            // SAFETY: the tables are the blocks', B's columns are one run, and `Packed` has room.
+            unsafe {
+                (readers[A].pack)(&pack);
+                (readers[B].stream)(&stream);
+                (routines.scatter)(&scatter);
+            }
         }
     }
 
@@ -214,24 +256,28 @@ impl Task<'_> {
             (b, b_depth, b_columns) =
                 (self.scratch, &packed.b_depth, &packed.lines[..b_columns.len()]);
         }
-        // Later columns should find the rows in the first cache.
-        let height = if b_columns.len() > INNER_COLUMNS { 4 } else { usize::MAX };
+
         for rows in self.rows.clone().map(|index| self.plan.rows.get(index)) {
             let [a, _, c] = shifted(layer.tensors, rows.origin);
-            let a_ahead = rows.table(A).get(4).copied().unwrap_or(BYTES_AHEAD);
-            for (a_rows, c_rows) in rows.table(A).chunks(height).zip(rows.table(C).chunks(height)) {
+
+            // With more columns than one call takes, each group of rows meets them all while in cache.
+            let groups = rows.length.div_ceil(INNER_ROWS);
+            let at_once = if b_columns.len() > INNER_COLUMNS { 1 } else { groups };
+            for first in (0..groups).step_by(at_once) {
                 let c_columns = self.columns.table(C).chunks(INNER_COLUMNS);
                 for (b_columns, c_columns) in b_columns.chunks(INNER_COLUMNS).zip(c_columns) {
                     let products = InnerProducts {
                         a,
-                        a_rows,
+                        a_rows: rows.table(A),
+                        first_group: first,
+                        groups: at_once,
                         a_depth: layer.depth.offsets(A),
-                        a_ahead,
+
                         b,
                         b_depth,
                         b_columns,
                         c,
-                        c_rows,
+                        c_rows: rows.table(C),
                         c_columns,
                         accumulate: layer.accumulate,
                     };
@@ -243,7 +289,7 @@ impl Task<'_> {
     }
 
     unsafe fn lane_products(&self, layer: Layer<'_>) {
-        let stride = |tensor| self.columns.table(tensor).get(1).copied();
+        let stride = |tensor| self.plan.columns.longest().table(tensor).get(1).copied();
         let multiply = self.plan.routines.lane_products[usize::from(stride(B).unwrap_or(0) == 0)];
         for rows in self.rows.clone().map(|index| self.plan.rows.get(index)) {
             let [a, b, c] = shifted(layer.tensors, rows.origin);
@@ -258,6 +304,7 @@ impl Task<'_> {
                 c_rows: rows.table(C),
                 c_stride: stride(C).unwrap_or(self.plan.routines.size as isize),
                 lanes: self.columns.length,
+                scalar: self.plan.columns.longest().length == 1,
                 accumulate: layer.accumulate,
             };
             // SAFETY: the tables are the blocks', and the columns are one axis that suits lanes.

@@ -2,14 +2,15 @@
 
 use std::marker::PhantomData;
 
-use super::Offsets;
+use super::{BYTES_AHEAD, Offsets};
 use crate::vector::{Rearrange, Routine, Scalar, Source, prefetch};
 
 /// The most columns in one call.
 pub const INNER_COLUMNS: usize = 3;
 
-/// The rows that are read at once.
-const ROWS: usize = 4;
+/// The rows in a group, which are read at once. They are spread evenly over all the rows, since a
+/// few long streams draw the most from memory.
+pub const INNER_ROWS: usize = 4;
 
 /// The products of many rows of A with a few columns of B.
 #[derive(Clone, Copy)]
@@ -18,8 +19,10 @@ pub struct InnerProducts<'a> {
     pub a: *const u8,
     pub a_rows: &'a [isize],
     pub a_depth: Offsets<'a>,
-    /// How far beyond each load of A to prefetch.
-    pub a_ahead: isize,
+    /// Which groups of rows to do.
+    pub first_group: usize,
+    pub groups: usize,
+
     /// Element `(k, j)` is at `b + b_depth[k] + b_columns[j]`. Each of A's runs is one in B too.
     pub b: *const u8,
     pub b_depth: &'a [isize],
@@ -38,20 +41,23 @@ impl<V: Rearrange, S: Source<V>, const COLUMNS: usize> Routine<V> for Multiply<S
 
     #[inline(always)]
     unsafe fn run(products: &InnerProducts<'_>) {
-        let InnerProducts { a_depth, a_ahead, b_depth, accumulate, .. } = *products;
+        let InnerProducts { a_depth, b_depth, accumulate, .. } = *products;
         let (b_columns, c_columns) =
             (&products.b_columns[..COLUMNS], &products.c_columns[..COLUMNS]);
+        let (a_rows, c_rows) = (products.a_rows, products.c_rows);
+        let spacing = a_rows.len().div_ceil(INNER_ROWS);
         // SAFETY: every access is to an element that the fields describe; loads stay within a run.
         unsafe {
-            for (a_rows, c_rows) in products.a_rows.chunks(ROWS).zip(products.c_rows.chunks(ROWS)) {
-                let mut sums = [[V::zero(); COLUMNS]; ROWS];
+            for group in products.first_group..products.first_group + products.groups {
+                let mut sums = [[V::zero(); COLUMNS]; INNER_ROWS];
                 let mut first = 0;
                 while first < a_depth.table.len() {
                     let length = a_depth.run.min(a_depth.table.len() - first);
                     // Spare rows repeat the last, and are dropped.
-                    let mut a = [products.a.offset(a_depth.table[first]); ROWS];
-                    for row in 0..ROWS {
-                        a[row] = a[row].offset(a_rows[row.min(a_rows.len() - 1)]);
+                    let mut a = [products.a.offset(a_depth.table[first]); INNER_ROWS];
+                    for row in 0..INNER_ROWS {
+                        a[row] =
+                            a[row].offset(a_rows[(group + row * spacing).min(a_rows.len() - 1)]);
                     }
                     let mut b = [products.b.offset(b_depth[first]); COLUMNS];
                     for column in 0..COLUMNS {
@@ -63,9 +69,9 @@ impl<V: Rearrange, S: Source<V>, const COLUMNS: usize> Routine<V> for Multiply<S
                         for column in 0..COLUMNS {
                             factors[column] = V::load(b[column].add(step * V::BYTES));
                         }
-                        for row in 0..ROWS {
+                        for row in 0..INNER_ROWS {
                             let from = a[row].add(step * V::LANES * S::SIZE);
-                            prefetch(from.wrapping_offset(a_ahead));
+                            prefetch(from.wrapping_add(BYTES_AHEAD));
                             add_products(&mut sums[row], S::load(from), &factors);
                         }
                     }
@@ -73,7 +79,7 @@ impl<V: Rearrange, S: Source<V>, const COLUMNS: usize> Routine<V> for Multiply<S
                         for column in 0..COLUMNS {
                             factors[column] = V::load_first(b[column].add(whole * V::BYTES), rest);
                         }
-                        for row in 0..ROWS {
+                        for row in 0..INNER_ROWS {
                             let from = a[row].add(whole * V::LANES * S::SIZE);
                             add_products(&mut sums[row], S::load_first(from, rest), &factors);
                         }
@@ -81,7 +87,7 @@ impl<V: Rearrange, S: Source<V>, const COLUMNS: usize> Routine<V> for Multiply<S
                     first += length;
                 }
                 for (row, sums) in sums.iter().enumerate() {
-                    let Some(&row) = c_rows.get(row) else { break };
+                    let Some(&row) = c_rows.get(group + row * spacing) else { break };
                     for (sum, &column) in sums.iter().zip(c_columns) {
                         let to = products.c.offset(row + column).cast::<V::Scalar>();
                         to.write(if accumulate { sum.sum().add(to.read()) } else { sum.sum() });

@@ -21,6 +21,8 @@ pub struct LaneProducts<'a> {
     pub c_rows: &'a [isize],
     pub c_stride: isize,
     pub lanes: usize,
+    /// Whether the whole contraction has one lane. Its sums may then round differently.
+    pub scalar: bool,
     pub accumulate: bool,
 }
 
@@ -33,35 +35,49 @@ impl<V: Rearrange, const SPLAT: bool> Routine<V> for Multiply<SPLAT> {
     unsafe fn run(products: &LaneProducts<'_>) {
         let products = *products;
         let rows = products.c_rows.len();
-        let (a_rows, b_rows) = (&products.a_rows[..rows], &products.b_rows[..rows]);
-        for first_row in (0..rows).step_by(ROWS) {
-            // Spare rows repeat the last, and store the same sums again.
-            let mut group =
-                Group { a: [products.a; ROWS], b: [products.b; ROWS], c: [products.c; ROWS] };
-            for index in 0..ROWS {
-                let row = (first_row + index).min(rows - 1);
-                group.a[index] = products.a.wrapping_offset(a_rows[row]);
-                group.b[index] = products.b.wrapping_offset(b_rows[row]);
-                group.c[index] = products.c.wrapping_offset(products.c_rows[row]);
-            }
-            let mut lane = 0;
-            // SAFETY: the rows are the caller's, and each call is given lanes that exist.
-            unsafe {
-                while products.lanes - lane >= 2 * V::LANES {
-                    group.multiply::<V, SPLAT, 2, true>(&products, lane, V::LANES);
-                    lane += 2 * V::LANES;
+        // SAFETY: the rows are the caller's, and each call is given lanes that exist.
+        unsafe {
+            // Tiny products spend their time between sums, so they get loops with nothing to decide.
+            if products.scalar {
+                for first in (0..rows).step_by(ROWS) {
+                    Group::new(&products, first).multiply_scalars::<V::Scalar>(&products);
                 }
-                while lane < products.lanes {
+                return;
+            }
+            if products.lanes <= V::LANES {
+                for first in (0..rows).step_by(ROWS) {
+                    Group::new(&products, first).multiply::<V, SPLAT, 1, false>(
+                        &products,
+                        0,
+                        products.lanes,
+                    );
+                }
+                return;
+            }
+            let paired = products.lanes - products.lanes % (2 * V::LANES);
+            for first in (0..rows).step_by(ROWS) {
+                let group = Group::new(&products, first);
+                let shares_b = group.b == [group.b[0]; ROWS];
+                for lane in (0..paired).step_by(2 * V::LANES) {
+                    if shares_b {
+                        // Spelled out, so that the compiler loads B once for all the rows.
+                        let group = Group { b: [group.b[0]; ROWS], ..group };
+                        group.multiply::<V, SPLAT, 2, true>(&products, lane, V::LANES);
+                    } else {
+                        group.multiply::<V, SPLAT, 2, true>(&products, lane, V::LANES);
+                    }
+                }
+                for lane in (paired..products.lanes).step_by(V::LANES) {
                     let count = V::LANES.min(products.lanes - lane);
                     group.multiply::<V, SPLAT, 1, false>(&products, lane, count);
-                    lane += count;
                 }
             }
         }
     }
 }
 
-/// Where some rows start.
+/// Where some rows start. Spare rows repeat the last, and store the same sums again.
+#[derive(Clone, Copy)]
 struct Group {
     a: [*const u8; ROWS],
     b: [*const u8; ROWS],
@@ -69,6 +85,42 @@ struct Group {
 }
 
 impl Group {
+    #[inline(always)]
+    fn new(products: &LaneProducts<'_>, first: usize) -> Self {
+        let offsets = |table: &[isize]| match table[first..].first_chunk::<ROWS>() {
+            Some(&offsets) => offsets,
+            None => std::array::from_fn(|row| table[(first + row).min(table.len() - 1)]),
+        };
+        Self {
+            a: offsets(products.a_rows).map(|offset| products.a.wrapping_offset(offset)),
+            b: offsets(products.b_rows).map(|offset| products.b.wrapping_offset(offset)),
+            c: offsets(products.c_rows).map(|offset| products.c.wrapping_offset(offset)),
+        }
+    }
+
+    /// Computes the only lane of each row.
+    #[inline(always)]
+    unsafe fn multiply_scalars<T: Scalar>(&self, products: &LaneProducts<'_>) {
+        let mut sums = [T::default(); ROWS];
+        // SAFETY: every access is to an element that the fields describe.
+        unsafe {
+            for (&a_offset, &b_offset) in products.a_depth.iter().zip(products.b_depth) {
+                for (row, sum) in sums.iter_mut().enumerate() {
+                    let (a, b) = (self.a[row].offset(a_offset), self.b[row].offset(b_offset));
+                    *sum = a.cast::<T>().read().mul_add(b.cast::<T>().read(), *sum);
+                }
+            }
+            if products.accumulate {
+                for (sum, c) in sums.iter_mut().zip(self.c) {
+                    *sum = sum.add(c.cast::<T>().read());
+                }
+            }
+            for (sum, c) in sums.into_iter().zip(self.c) {
+                c.cast::<T>().write(sum);
+            }
+        }
+    }
+
     /// Computes `WIDTH` vectors of `count` lanes in each row, from `lane` on.
     #[inline(always)]
     unsafe fn multiply<V: Rearrange, const SPLAT: bool, const WIDTH: usize, const WHOLE: bool>(

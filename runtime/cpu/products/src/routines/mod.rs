@@ -7,18 +7,23 @@
 mod inner;
 mod lanes;
 mod pack;
+mod stream;
 mod tile;
 
 use ferrule_cpu_base::Isa;
 use ferrule_ir::ElementType;
 
-pub use inner::{INNER_COLUMNS, InnerProducts};
+pub use inner::{INNER_COLUMNS, INNER_ROWS, InnerProducts};
 pub use lanes::LaneProducts;
 pub use pack::Pack;
+pub use stream::{PATCH_DEPTH, Stream};
 pub use tile::{AddInto, Scatter, Strip, TILE_ROWS};
 
 use crate::vector::portable::Array;
 use crate::vector::{Bf16, F16, Native, Rearrange, Source, Vector};
+
+/// How far ahead to prefetch in a stream. Any further gets in the way of the processor's own.
+const BYTES_AHEAD: usize = 256;
 
 /// Byte offsets, one for each index.
 #[derive(Clone, Copy)]
@@ -52,6 +57,7 @@ pub struct Routines {
 /// The loops that depend on how an operand is stored.
 pub struct Readers {
     pub pack: unsafe fn(&Pack<'_>),
+    pub stream: unsafe fn(&Stream<'_>),
     /// By the number of columns, less one.
     pub inner_products: [unsafe fn(&InnerProducts<'_>); INNER_COLUMNS],
 }
@@ -137,6 +143,7 @@ impl Readers {
     const fn new<V: Rearrange, S: Source<V>>() -> Self {
         Self {
             pack: V::enter::<pack::PackPanels<S>>,
+            stream: V::enter::<stream::Multiply<S>>,
             inner_products: [
                 V::enter::<inner::Multiply<S, 1>>,
                 V::enter::<inner::Multiply<S, 2>>,

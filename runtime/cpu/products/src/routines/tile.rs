@@ -6,6 +6,7 @@ use crate::vector::{Rearrange, Routine, Scalar, Vector, prefetch};
 /// The height of the tallest tile.
 pub const TILE_ROWS: usize = 6;
 
+/// The steps in each round of the innermost loop.
 const UNROLL: usize = 4;
 
 /// Tiles of C that lie side by side. Each multiplies the same rows of A by one panel of B.
@@ -15,12 +16,13 @@ pub struct Strip<'a> {
     pub a: *const u8,
     pub a_rows: &'a [isize],
     pub a_depth: &'a [isize],
-    /// Row `k` of panel `p` starts at `b + p * b_panel + b_depth[k]`, and is contiguous.
+    /// Rows of A to prefetch, one during each panel.
+    pub a_next: &'a [isize],
+    /// Row `k` of panel `p` starts at `b + p * b_panel + k * b_step`, and is contiguous.
     pub b: *const u8,
     pub b_panel: usize,
-    pub b_depth: &'a [isize],
-    /// How far beyond each row of a panel to prefetch.
-    pub b_ahead: isize,
+    pub b_step: isize,
+
     /// Row `i` starts at `c + c_rows[i]`, and is contiguous.
     pub c: *mut u8,
     pub c_rows: &'a [isize],
@@ -41,27 +43,29 @@ impl<V: Vector, const ROWS: usize, const WIDTH: usize> Routine<V> for Multiply<R
         for (row, &offset) in a_rows.iter_mut().zip(&strip.a_rows[..ROWS]) {
             *row = row.wrapping_offset(offset);
         }
-        let (a_steps, a_rest) = strip.a_depth.as_chunks::<UNROLL>();
-        let (b_steps, b_rest) = strip.b_depth[..strip.a_depth.len()].as_chunks::<UNROLL>();
+        let (rounds, rest) = strip.a_depth.as_chunks::<UNROLL>();
         let c_rows = &strip.c_rows[..ROWS];
         // SAFETY: every access is to an element that the strip's fields describe.
         unsafe {
             for panel in 0..strip.panels {
-                let b = strip.b.add(panel * strip.b_panel);
+                let mut b = strip.b.add(panel * strip.b_panel);
                 let c = strip.c.add(panel * WIDTH * V::BYTES);
                 for &row in c_rows {
                     prefetch(c.offset(row).add(WIDTH * V::BYTES - 1));
                 }
                 let mut sums = [[V::zero(); WIDTH]; ROWS];
-                for (a_offsets, b_offsets) in a_steps.iter().zip(b_steps) {
-                    for step in 0..UNROLL {
-                        let b = b.offset(b_offsets[step]);
-                        prefetch_row::<V, WIDTH>(b.wrapping_offset(strip.b_ahead));
-                        add_outer_product(&mut sums, &a_rows, a_offsets[step], b);
+                let next = strip.a_next.get(panel).map_or(a_rows[0], |&row| strip.a.offset(row));
+
+                for round in rounds {
+                    prefetch(next.offset(round[0]));
+                    for &a_offset in round {
+                        add_outer_product(&mut sums, &a_rows, a_offset, b);
+                        b = b.wrapping_offset(strip.b_step);
                     }
                 }
-                for (&a_offset, &b_offset) in a_rest.iter().zip(b_rest) {
-                    add_outer_product(&mut sums, &a_rows, a_offset, b.offset(b_offset));
+                for &a_offset in rest {
+                    add_outer_product(&mut sums, &a_rows, a_offset, b);
+                    b = b.wrapping_offset(strip.b_step);
                 }
                 if strip.accumulate {
                     for (sums, &row) in sums.iter_mut().zip(c_rows) {
@@ -78,13 +82,6 @@ impl<V: Vector, const ROWS: usize, const WIDTH: usize> Routine<V> for Multiply<R
                 }
             }
         }
-    }
-}
-
-#[inline(always)]
-fn prefetch_row<V: Vector, const WIDTH: usize>(row: *const u8) {
-    for line in 0..(WIDTH * V::BYTES).div_ceil(64) {
-        prefetch(row.wrapping_add(64 * line));
     }
 }
 

@@ -109,7 +109,9 @@ fn any_axes_strides_and_types() {
 
 #[test]
 fn sizes_that_take_several_blocks_and_threads() {
-    let classes: [Sizes<'_>; 12] = [
+    let classes: [Sizes<'_>; 14] = [
+        [&[], &[3], &[170], &[1601]],
+        [&[2], &[9], &[3, 50], &[7, 11]],
         [&[], &[101], &[83], &[24]],
         [&[], &[26], &[19], &[530]],
         [&[], &[7], &[1100], &[18]],
