@@ -1,13 +1,21 @@
 //! The `ferrule` command, behind both the stand-alone binary and the Python package's script.
 
+mod access;
 mod info;
+mod launch;
+mod log;
 mod npy;
+mod preempt;
 mod run;
+mod serve;
+mod status;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
 
 use clap::{Parser, Subcommand};
+
+pub use crate::log::log_to_stderr;
 
 /// A small, fast runtime for StableHLO.
 #[derive(Parser)]
@@ -23,6 +31,16 @@ enum Command {
     Info,
     /// Compile a StableHLO file and run it.
     Run(run::Arguments),
+    /// Run a job's coordinator.
+    Serve(serve::Arguments),
+    /// Run a coordinator and a job's workers on this host.
+    Launch(launch::Arguments),
+    /// Show who is alive in a job, and who waits for whom.
+    Status(status::Arguments),
+    /// Ask a job to reach a sync point, as SIGTERM to one of its nodes would.
+    Preempt(access::Target),
+    /// Print the key that opens the HTTP port of a coordinator with a token.
+    HttpKey(access::Token),
 }
 
 /// Runs a command line, given without the program's name, and returns its exit status: 0 for
@@ -36,9 +54,18 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
             return if message.use_stderr() { 2 } else { 0 };
         }
     };
+    log_to_stderr();
     let outcome = match command {
         Command::Info => info::run(),
         Command::Run(arguments) => run::run(&arguments),
+        Command::Serve(arguments) => serve::run(&arguments),
+        Command::Launch(arguments) => match launch::run(&arguments) {
+            Ok(status) => return status,
+            Err(error) => Err(error),
+        },
+        Command::Status(arguments) => status::run(&arguments),
+        Command::Preempt(target) => preempt::run(&target),
+        Command::HttpKey(token) => access::print_http_key(&token),
     };
     match outcome {
         Ok(()) => 0,

@@ -1,5 +1,12 @@
 """A small, fast runtime for StableHLO."""
 
+from ferrule import distributed as distributed
+from ferrule._coordination import DistributedRuntimeClient as DistributedRuntimeClient
+from ferrule._coordination import DistributedRuntimeService as DistributedRuntimeService
+from ferrule._coordination import PreemptionSyncManager as PreemptionSyncManager
+from ferrule._coordination import create_preemption_sync_manager as create_preemption_sync_manager
+from ferrule._coordination import get_distributed_runtime_client as get_distributed_runtime_client
+from ferrule._coordination import get_distributed_runtime_service as get_distributed_runtime_service
 from ferrule._errors import XlaRuntimeError as XlaRuntimeError
 from ferrule._native import Buffer as Buffer
 from ferrule._native import Client as Client

@@ -3,6 +3,7 @@
 pub mod blocking;
 mod buffer;
 mod client;
+mod coordination;
 mod device;
 mod dlpack;
 mod dtype;
@@ -45,5 +46,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(dlpack::dlpack_managed_tensor_to_buffer, module)?)?;
     module.add_function(wrap_pyfunction!(dlpack::from_dlpack, module)?)?;
     module.add_function(wrap_pyfunction!(held::collect_garbage, module)?)?;
+    coordination::register(module)?;
     Ok(())
 }

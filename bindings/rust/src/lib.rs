@@ -16,6 +16,7 @@
 
 pub mod array;
 mod clients;
+pub mod distributed;
 pub mod dlpack;
 
 pub use clients::{CpuOptions, get_cpu_client, get_interpreter_client};
