@@ -65,9 +65,9 @@ OLDER_OPS = {
     "stablehlo.dot %x, %x : (!m, !m) -> !m": lambda x: x @ x,
     "stablehlo.broadcast %row, sizes = [4] : (!v) -> !m": lambda x: np.tile([0, 1, 2, 3], (4, 1)),
     "chlo.broadcast_add %x, %row : (!m, !v) -> !m": lambda x: x + np.arange(4),
-    '"stablehlo.torch_index_select"(%x, %picks) {dim = 1} : (!m, tensor<4xi32>) -> !m': lambda x: (
-        x[:, [3, 0, 0, 2]]
-    ),
+    '"stablehlo.torch_index_select"(%x, %picks) {dim = 1} : (!m, tensor<4xi32>) -> !m': lambda x: x[
+        :, [3, 0, 0, 2]
+    ],
 }
 
 
