@@ -27,6 +27,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Train a small model in two processes, and preempt one of them.
+    Demo,
     /// Show the version, devices, vector instructions and threads.
     Info,
     /// Compile a StableHLO file and run it.
@@ -56,6 +58,10 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
     };
     log_to_stderr();
     let outcome = match command {
+        // The Python package's script runs it before coming here.
+        Command::Demo => {
+            Err(ferrule::Error::unimplemented("the demo is in the Python package only"))
+        }
         Command::Info => info::run(),
         Command::Run(arguments) => run::run(&arguments),
         Command::Serve(arguments) => serve::run(&arguments),
