@@ -73,7 +73,7 @@ class CompileOptions:
     """Devices or their ids, by replica and then by partition, as from
     ``Client.get_default_device_assignment``. With none, a program runs where its arguments are."""
     parameter_is_tupled_arguments: bool = False
-    """Tuples are always passed as their arrays, in order, so this changes nothing for the caller."""
+    """Tuples are always passed as their arrays, in order, so callers see no change."""
 
     def _device_ids(self) -> list[list[int]] | None:
         if self.device_assignment is None:

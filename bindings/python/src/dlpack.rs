@@ -78,6 +78,16 @@ fn request<'py>(producer: &Bound<'py, PyAny>, copy: Option<bool>) -> PyResult<Bo
             producer.get_type().name()?
         )));
     };
+    // PyTorch negates some views lazily, and exports their memory with no word of it.
+    if let Some(is_negated) = producer.getattr_opt(intern!(py, "is_neg"))?
+        && is_negated.call0()?.is_truthy()?
+    {
+        if copy == Some(false) {
+            let why = "the tensor is a lazily negated view, so its values need a copy";
+            return Err(exchange_exception(Error::invalid_argument(why)));
+        }
+        return producer.call_method0("resolve_neg")?.call_method0("__dlpack__");
+    }
     let keywords = [(intern!(py, "max_version"), dlpack::VERSION)].into_py_dict(py)?;
     if copy == Some(false) {
         keywords.set_item(intern!(py, "copy"), false)?;

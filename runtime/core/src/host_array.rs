@@ -94,7 +94,6 @@ impl<'a> HostArray<'a> {
     }
 
     /// The same array free of its borrow, or itself as the error if it has no owner.
-    #[expect(clippy::result_large_err, reason = "both outcomes are the array itself")]
     pub fn into_owned(self) -> Result<HostArray<'static>, Self> {
         if self.owner.is_none() {
             return Err(self);
