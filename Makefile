@@ -1,0 +1,65 @@
+# Needs Rust, a C compiler, make and Python 3.11 or later. Python packages go into .venv, and the
+# heavy peers into .venv-peers, so that `make test` also shows that ferrule needs none of them.
+
+PYTHON ?= python3
+SOURCES := pyproject.toml Cargo.toml Cargo.lock \
+	$(shell find bindings distributed proto runtime -type f \
+		! -name '*.so' ! -path '*/__pycache__/*' ! -path '*/tests/*')
+
+.PHONY: demo wheel test test-rust test-python test-peers lint clean
+.DELETE_ON_ERROR:
+
+demo: .venv/.ferrule
+	.venv/bin/ferrule demo
+
+wheel: dist/.built
+
+test: test-rust test-python
+
+test-rust:
+	cargo test --locked --workspace --exclude ferrule-python --no-fail-fast
+
+test-python: .venv/.ferrule .venv/.requirements
+	.venv/bin/python -m pytest tests/python
+
+# Set FERRULE_TEST_PYTHON312 to a Python with tests/peers/requirements-py312.txt to test that JAX too.
+test-peers: .venv-peers/.ferrule .venv-peers/.requirements
+	JAX_PLATFORMS=cpu .venv-peers/bin/python -m pytest tests/peers
+
+lint: .venv/.requirements
+	cargo fmt --all --check
+	PYO3_PYTHON=$(CURDIR)/.venv/bin/python \
+		cargo clippy --locked --workspace --all-targets -- -D warnings
+	.venv/bin/ruff format --check
+	.venv/bin/ruff check
+	.venv/bin/mypy
+
+clean:
+	cargo clean
+	rm -rf .venv .venv-peers .venv-py312 dist
+
+.venv/.created .venv-peers/.created: %/.created:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "ferrule needs Python 3.11 or later: name one with make PYTHON=..."; exit 1; }
+	$(PYTHON) -m venv $*
+	touch $@
+
+.venv/.maturin: .venv/.created
+	.venv/bin/python -m pip install --quiet 'maturin>=1.9.4,<2'
+	touch $@
+
+.venv/.requirements: tests/python/requirements.txt
+.venv-peers/.requirements: tests/peers/requirements.txt
+.venv/.requirements .venv-peers/.requirements: %/.requirements: %/.created
+	$*/bin/python -m pip install --quiet -r $(filter %.txt,$^)
+	touch $@
+
+dist/.built: $(SOURCES) .venv/.maturin
+	rm -f dist/ferrule-*.whl
+	.venv/bin/maturin build --locked --release --interpreter .venv/bin/python --out dist
+	touch $@
+
+.venv/.ferrule .venv-peers/.ferrule: %/.ferrule: dist/.built %/.created
+	$*/bin/python -m pip install --quiet --force-reinstall --no-deps dist/ferrule-*.whl
+	$*/bin/python -m pip install --quiet dist/ferrule-*.whl
+	touch $@
