@@ -80,10 +80,10 @@ impl Emitter {
         outcome.map(|()| region)
     }
 
-    /// Moves a finished region's ops here, with each parameter defined as `adapt` of its argument.
-    pub fn splice(&self, region: Region, adapt: &OpKind, arguments: &[ValueId]) -> Values {
+    /// Moves a finished region's ops here, with each parameter reshaped from its argument.
+    pub fn splice(&self, region: Region, arguments: &[ValueId]) -> Values {
         for (&parameter, &argument) in region.parameters.iter().zip(arguments) {
-            self.push(adapt.clone(), &[argument], Values::from_slice(&[parameter]), Vec::new());
+            self.push(OpKind::Reshape, &[argument], Values::from_slice(&[parameter]), Vec::new());
         }
         self.ops.borrow_mut().extend(region.ops);
         region.results

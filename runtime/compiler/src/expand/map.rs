@@ -81,8 +81,7 @@ fn each_in_turn<'a>(
             emitter.simple(OpKind::DynamicSlice, &[input.id, position], shape).id
         };
         let elements: Values = inputs.iter().map(element).collect();
-        let mapped =
-            emitter.expr(emitter.splice(body, &OpKind::Reshape, &elements)[0]).reshape(&[1]);
+        let mapped = emitter.expr(emitter.splice(body, &elements)[0]).reshape(&[1]);
         let operands = [output, mapped.id, position];
         let output = emitter.simple(OpKind::DynamicUpdateSlice, &operands, state[1].clone());
         smallvec![(emitter.expr(position) + 1.0).id, output.id]

@@ -17,8 +17,8 @@ use smallvec::smallvec;
 
 use emitter::{Emitter, Expr};
 
-/// The most ops, and the most values, that a program may have once its calls are inlined.
-const MAX_SIZE: usize = 1 << 22;
+/// The most values that an expanded program may have. Tuples and formulas multiply them.
+const MAX_VALUES: usize = 1 << 23;
 
 /// Rewrites a verified module with static shapes as one function, in time linear in its size.
 ///
@@ -29,12 +29,11 @@ const MAX_SIZE: usize = 1 << 22;
 ///   `Rng`, `GetDimensionSize`, `ReplicaId` and `PartitionId` are gone. So is every `Special` but
 ///   `Erf`, and every `BitcastConvert` between sizes.
 /// - All operands of `Select` and `Clamp` have the result's sizes.
-/// - The regions of reductions and scatters have their operands' element types.
 ///
 /// The function lists no donations, since their positions count tuples and tokens.
 pub fn expand(module: &Module, cancel: &Cancel) -> Result<Function> {
     let (entry, emitter) = (&module.functions[module.entry], Emitter::default());
-    let mut expander = Expander { module, cancel, emitter: &emitter, rng_state: None, visited: 0 };
+    let mut expander = Expander { module, cancel, emitter: &emitter, rng_state: None };
     let parameters: Vec<_> = leaf_shapes(entry, &entry.body.parameters).cloned().collect();
     let body = emitter.try_region(&parameters, |arguments| {
         if module.functions.values().any(|function| random::draws(&function.body)) {
@@ -52,8 +51,6 @@ struct Expander<'a> {
     emitter: &'a Emitter,
     /// The generator behind `rng`, if the module has any. Loops and branches pass it along.
     rng_state: Option<ValueId>,
-    /// The ops and values of the calls inlined so far, which may be many more than are emitted.
-    visited: usize,
 }
 
 /// One inlined call: the tensors that stand for each of the function's values.
@@ -83,16 +80,15 @@ impl Scope<'_> {
 impl Expander<'_> {
     fn call(&mut self, function: FunctionId, arguments: &[ValueId]) -> Result<Values> {
         let function = &self.module.functions[function];
-        self.visit(function.types.len())?;
+        self.cancel.check()?;
         let leaves = IdMap::filled(function.types.len(), Values::new());
         self.inline(&mut Scope { function, leaves }, &function.body, arguments)
     }
 
-    fn visit(&mut self, count: usize) -> Result<()> {
-        self.visited += count;
-        if (self.visited / 2).max(self.emitter.value_count()) > MAX_SIZE {
+    fn check_limits(&self) -> Result<()> {
+        if self.emitter.value_count() > MAX_VALUES {
             return Err(Error::resource_exhausted(format!(
-                "the program has more than {MAX_SIZE} ops or values once its calls are inlined"
+                "the program has more than {MAX_VALUES} values once it is expanded"
             )));
         }
         self.cancel.check()
@@ -107,7 +103,7 @@ impl Expander<'_> {
     ) -> Result<Values> {
         scope.define(&region.parameters, arguments);
         for op in &region.ops {
-            self.visit(1)?;
+            self.check_limits()?;
             self.emitter.set_location(op.location);
             let results = self.op(scope, op)?;
             scope.define(&op.results, &results);
@@ -226,36 +222,9 @@ fn rewrite(
         OpKind::Select | OpKind::Clamp => {
             operands = exprs().iter().map(|x| x.broadcast(shapes[0].dims(), &[]).id).collect();
         }
-        OpKind::Reduce { .. } | OpKind::ReduceWindow(_) => promote(emitter, &mut operands, shapes),
-        OpKind::Scatter { .. } => {
-            promote(emitter, &mut operands[..shapes.len()], shapes);
-            promote(emitter, &mut operands[shapes.len() + 1..], shapes);
-        }
-        OpKind::SelectAndScatter(_) => {
-            promote(emitter, &mut operands, shapes);
-            regions[0] =
-                with_parameters_of(emitter, std::mem::take(&mut regions[0]), shapes[0].element());
-        }
         _ => {}
     }
     Ok(emitter.op(kind.clone(), &operands, shapes, regions))
-}
-
-/// Converts one or more runs of operands, each as long as `results`, to the results' element types.
-fn promote(emitter: &Emitter, operands: &mut [ValueId], results: &[Shape]) {
-    for (operand, result) in operands.iter_mut().zip(results.iter().cycle()) {
-        *operand = emitter.expr(*operand).convert(result.element()).id;
-    }
-}
-
-/// The same region for scalars that were promoted to `element`.
-fn with_parameters_of(emitter: &Emitter, region: Region, element: ElementType) -> Region {
-    if emitter.shape(region.parameters[0]).element() == element {
-        return region;
-    }
-    emitter.region(&vec![Shape::scalar(element); region.parameters.len()], |arguments| {
-        emitter.splice(region, &OpKind::Convert, arguments)
-    })
 }
 
 /// Our own op for a composite, if it has the name and the types of one.

@@ -8,7 +8,6 @@ use smallvec::SmallVec;
 use super::movement::rearrange;
 use super::{Arrays, Context, Regions, Scalars, finish};
 use crate::array::{Array, for_each_index, other_axes, pick, place, position_of, zero_index};
-use crate::scalar::convert;
 
 /// A window's first index as the program gives it, which may be out of bounds.
 type Start = SmallVec<[i128; 4]>;
@@ -127,13 +126,7 @@ pub fn gather(op: &Context<'_>, axes: &IndexingAxes, slice_sizes: &[usize]) -> R
 pub fn scatter(op: &Context<'_>, axes: &IndexingAxes, regions: &mut dyn Regions) -> Result<Arrays> {
     let count = op.results.len();
     let (inputs, updates) = (&op.operands[..count], &op.operands[count + 1..]);
-    let promote = |arrays: &[&Array], n: usize, position| {
-        convert(arrays[n].element(), op.results[n].element(), arrays[n].get(position))
-    };
-    let mut results = op.zeroed_results()?;
-    for (n, result) in results.iter_mut().enumerate() {
-        (0..result.shape.element_count()).for_each(|i| result.set(i, promote(inputs, n, i)));
-    }
+    let mut results = inputs.iter().map(|input| input.copy()).collect::<Result<Vec<_>>>()?;
 
     let (operand_dims, slices_dims) = (inputs[0].dims(), updates[0].dims());
     let windows = Windows { axes, indices: op.operands[count], operand_dims, slices_dims };
@@ -150,7 +143,7 @@ pub fn scatter(op: &Context<'_>, axes: &IndexingAxes, regions: &mut dyn Regions)
     windows.visit(op, admit, |to, from| {
         let current = results.iter().map(|result| result.get(to));
         let arguments: Scalars =
-            current.chain((0..count).map(|n| promote(updates, n, from))).collect();
+            current.chain(updates.iter().map(|update| update.get(from))).collect();
         let combined = regions.apply(0, &arguments)?;
         results.iter_mut().zip(combined).for_each(|(result, bits)| result.set(to, bits));
         Ok(())

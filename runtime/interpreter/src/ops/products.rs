@@ -17,13 +17,11 @@ struct Sum<'a, 'b> {
 
 impl<'a, 'b> Sum<'a, 'b> {
     fn new(op: &'a Context<'b>) -> Self {
-        Self { op, total: Number::decode(op.results[0].element(), 0).zero() }
+        Self { op, total: Number::Integer(0) }
     }
 
     fn add_product(&mut self, lhs_index: &[usize], rhs_index: &[usize]) {
-        let factor = |array: &Array, index| {
-            array.number(position_of(array.dims(), index)).promoted_like(self.total)
-        };
+        let factor = |array: &Array, index| array.number(position_of(array.dims(), index));
         let (a, b) =
             (factor(self.op.operands[0], lhs_index), factor(self.op.operands[1], rhs_index));
         let product = binary(BinaryOp::Multiply, ElementType::S64, a, b);

@@ -7,7 +7,7 @@ use ferrule_ir::{Dims, OpKind};
 use super::movement::under_window;
 use super::{Arrays, Context, Regions, Scalars, finish};
 use crate::array::{Array, for_each_index, other_axes, pick, place, position_of, zero_index};
-use crate::scalar::{Number, binary, convert};
+use crate::scalar::binary;
 
 /// Folds a box of `extent` into each result element. `source` maps the element's index and an
 /// offset in the box to a position in the inputs, or to nothing for padding, which is skipped.
@@ -18,11 +18,7 @@ fn fold(
     mut source: impl FnMut(&[usize], &[usize]) -> Option<usize>,
 ) -> Result<Arrays> {
     let (inputs, initial) = op.operands.split_at(op.results.len());
-    let promote = |arrays: &[&Array], n: usize, position| {
-        convert(arrays[n].element(), op.results[n].element(), arrays[n].get(position))
-    };
     let element = op.results[0].element();
-    let number = |arrays, position| Number::decode(element, promote(arrays, 0, position));
     // Sums and products may be taken in any order, so the reference is the one rounded only once.
     let unrounded = match regions.sole_op() {
         Some(&OpKind::Binary(combiner @ (BinaryOp::Add | BinaryOp::Multiply))) => Some(combiner),
@@ -32,19 +28,19 @@ fn fold(
     let mut results = op.zeroed_results()?;
     for_each_index(op.results[0].dims(), op.cancel, |position, index| {
         if let Some(combiner) = unrounded.filter(|_| element.real_part().is_float()) {
-            let mut total = number(initial, 0);
+            let mut total = initial[0].number(0);
             for_each_index(extent, op.cancel, |_, offset| {
                 let Some(from) = source(index, offset) else { return Ok(()) };
-                total = binary(combiner, element, total, number(inputs, from));
+                total = binary(combiner, element, total, inputs[0].number(from));
                 Ok(())
             })?;
             results[0].set(position, total.encode(element));
             return Ok(());
         }
-        let mut totals: Scalars = (0..inputs.len()).map(|n| promote(initial, n, 0)).collect();
+        let mut totals: Scalars = initial.iter().map(|value| value.get(0)).collect();
         for_each_index(extent, op.cancel, |_, offset| {
             let Some(from) = source(index, offset) else { return Ok(()) };
-            totals.extend((0..inputs.len()).map(|n| promote(inputs, n, from)));
+            totals.extend(inputs.iter().map(|input| input.get(from)));
             totals = regions.apply(0, &totals)?;
             Ok(())
         })?;
@@ -84,9 +80,7 @@ pub fn select_and_scatter(
     const SELECT: usize = 0;
     const SCATTER: usize = 1;
     let (operand, source, initial) = (op.operands[0], op.operands[1], op.operands[2]);
-    let promote =
-        |array: &Array, at| convert(array.element(), op.results[0].element(), array.get(at));
-    let mut result = Array::splat(op.results[0], promote(initial, 0)).copy()?;
+    let mut result = Array::splat(op.results[0], initial.get(0)).copy()?;
     let extent = sizes(window);
     for_each_index(source.dims(), op.cancel, |position, index| {
         let mut selected = None;
@@ -100,8 +94,7 @@ pub fn select_and_scatter(
             Ok(())
         })?;
         if let Some(at) = selected {
-            result
-                .set(at, regions.apply(SCATTER, &[result.get(at), promote(source, position)])?[0]);
+            result.set(at, regions.apply(SCATTER, &[result.get(at), source.get(position)])?[0]);
         }
         Ok(())
     })?;

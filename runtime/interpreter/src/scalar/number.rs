@@ -71,11 +71,6 @@ impl Number {
         }
     }
 
-    /// The zero of this number's kind.
-    pub fn zero(self) -> Self {
-        Self::Integer(0).promoted_like(self)
-    }
-
     /// The same value in the wider of its own kind and the other's.
     pub fn promoted_like(self, other: Self) -> Self {
         match (self, other) {

@@ -1,6 +1,6 @@
 //! CHLO's functions of real numbers, by series and iteration where libm has none.
 
-use std::f64::consts::{FRAC_2_SQRT_PI, PI, TAU};
+use std::f64::consts::{EULER_GAMMA, FRAC_2_SQRT_PI, PI, TAU};
 
 use ferrule_ir::op::SpecialOp;
 use libm::{erf, erfc, exp, log, pow};
@@ -86,11 +86,20 @@ fn digamma(x: f64) -> f64 {
         } else {
             digamma(1.0 - x) - PI / libm::tan(PI * offset)
         };
-    } else if x < ASYMPTOTIC {
-        return digamma(x + 1.0) - 1.0 / x;
     }
-    let terms = (1..).zip(BERNOULLI).map(|(k, b)| b / f64::from(2 * k) / x.powi(2 * k));
-    log(x) - 0.5 / x - terms.sum::<f64>()
+    // The series gives `log(y) - digamma(y)`.
+    let series = |y: f64| {
+        let terms = (1..).zip(BERNOULLI).map(|(k, b)| b / f64::from(2 * k) / y.powi(2 * k));
+        0.5 / y + terms.sum::<f64>()
+    };
+    if x >= ASYMPTOTIC {
+        return log(x) - series(x);
+    }
+    // Taking the difference from digamma(1), term by term, avoids cancellation.
+    let steps = (0..ASYMPTOTIC as u32).rev().map(f64::from);
+    let head: f64 = steps.map(|k| (x - 1.0) / ((k + 1.0) * (k + x))).sum();
+    let (from, to) = (1.0 + ASYMPTOTIC, x + ASYMPTOTIC);
+    head + (libm::log1p((x - 1.0) / from) - (series(to) - series(from))) - EULER_GAMMA
 }
 
 fn polygamma(order: f64, x: f64) -> f64 {

@@ -33,6 +33,7 @@ pub struct FloatFormat {
 
 impl FloatFormat {
     /// The format of a real floating-point type.
+    #[inline]
     pub const fn of(element: ElementType) -> Option<Self> {
         let (exponent_bits, mantissa_bits, bias, specials) = match element {
             ElementType::F4E2M1FN => (2, 1, 1, Specials::None),
@@ -56,6 +57,7 @@ impl FloatFormat {
     }
 
     /// The sign bit, or 0 if there is none.
+    #[inline]
     pub const fn sign_mask(self) -> u64 {
         match self.specials {
             Specials::ExponentOnly => 0,
@@ -64,11 +66,13 @@ impl FloatFormat {
     }
 
     /// The exponent and mantissa fields.
+    #[inline]
     pub const fn magnitude_mask(self) -> u64 {
         (1 << (self.exponent_bits + self.mantissa_bits)) - 1
     }
 
     /// The bits of the largest finite number.
+    #[inline]
     pub const fn max_finite(self) -> u64 {
         match self.specials {
             Specials::Ieee => self.magnitude_mask() - (1 << self.mantissa_bits),
@@ -87,6 +91,7 @@ impl FloatFormat {
     }
 
     /// The exact value. Bits above the format's width are ignored, and a NaN keeps its sign.
+    #[inline]
     pub fn decode(self, bits: u64) -> f64 {
         match self.mantissa_bits {
             52 => return f64::from_bits(bits),
@@ -109,6 +114,7 @@ impl FloatFormat {
     }
 
     /// The nearest value, ties to even. See [`Specials`] for overflow and NaN.
+    #[inline]
     pub fn encode(self, value: f64) -> u64 {
         match self.mantissa_bits {
             52 => return value.to_bits(),

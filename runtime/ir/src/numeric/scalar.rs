@@ -6,6 +6,7 @@ use super::FloatFormat;
 use crate::{ElementClass, ElementType, Literal, Shape};
 
 /// The values of an integer type; 0 and 1 for a predicate.
+#[inline]
 pub fn integer_range(element: ElementType) -> RangeInclusive<i128> {
     debug_assert!(element.is_integer() || element == ElementType::Pred);
     let count = 1_i128 << element.bits();
@@ -13,6 +14,7 @@ pub fn integer_range(element: ElementType) -> RangeInclusive<i128> {
 }
 
 /// The value of an integer type that has the same low bits as `value`.
+#[inline]
 pub fn wrap_integer(element: ElementType, value: i128) -> i128 {
     let spare = 128 - element.bits();
     match element.class() {
@@ -23,6 +25,7 @@ pub fn wrap_integer(element: ElementType, value: i128) -> i128 {
 
 /// The bits of `value` in any type. Floats round once, and a complex number is real. Integers
 /// truncate and saturate, NaN giving 0. A predicate is whether `value` is not zero.
+#[inline]
 pub fn from_f64(element: ElementType, value: f64) -> u64 {
     match FloatFormat::of(element.real_part()) {
         Some(format) => format.encode(value),
@@ -36,6 +39,7 @@ pub fn from_f64(element: ElementType, value: f64) -> u64 {
 
 /// The bits of `value` in any type. Floats round once, and a complex number is real. Integers
 /// wrap. A predicate is whether `value` is not zero.
+#[inline]
 pub fn from_integer(element: ElementType, value: i128) -> u64 {
     match FloatFormat::of(element.real_part()) {
         Some(_) if element.real_part() == ElementType::F64 => (value as f64).to_bits(),
@@ -46,6 +50,7 @@ pub fn from_integer(element: ElementType, value: i128) -> u64 {
 }
 
 /// The nearest `f64` to an element, or to its real part.
+#[inline]
 pub fn to_f64(element: ElementType, bits: u64) -> f64 {
     match FloatFormat::of(element.real_part()) {
         Some(format) => format.decode(bits),
@@ -54,6 +59,7 @@ pub fn to_f64(element: ElementType, bits: u64) -> f64 {
 }
 
 /// An element as an integer. A float or a real part truncates and saturates, NaN giving 0.
+#[inline]
 pub fn to_integer(element: ElementType, bits: u64) -> i128 {
     match FloatFormat::of(element.real_part()) {
         Some(format) => format.decode(bits) as i128,

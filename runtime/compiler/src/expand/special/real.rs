@@ -3,6 +3,7 @@
 use std::f64::consts::LN_2;
 
 use ferrule_ir::op::SpecialOp;
+use ferrule_ir::{ElementType, OpKind};
 
 use super::tables::{BESSEL_FAR, BESSEL_NEAR, ERF_INV, ERFC};
 use super::{Expr, Operand, by_precision, gamma};
@@ -86,6 +87,12 @@ pub fn erf_inv(x: Expr<'_>) -> Expr<'_> {
 fn erfc(x: Expr<'_>) -> Expr<'_> {
     // Past the limit the exponential is 0, and the polynomials must not overflow.
     let (a, limit) = (x.abs(), by_precision(x, 10.25, 27.5).like(x));
-    let tail = (-x * x).exp() * ERFC.at(limit.unless(a.lt(limit), a));
+    let a = limit.unless(a.lt(limit), a);
+    let mut tail = (-x * x).exp() * ERFC.at(a);
+    if x.element() == ElementType::F64 {
+        // Rounding the square costs up to x² ULPs. In `f32`, GELU's speed matters more.
+        let lost = x.emitter.simple(OpKind::Fma, &[a.id, a.id, (-a * a).id], x.shape());
+        tail = tail - tail * lost;
+    }
     tail.unless(x.lt(0.0), 2.0 - tail)
 }
