@@ -1,0 +1,30 @@
+use ferrule_cpu::CpuCompiler;
+use ferrule_cpu_base::{Isa, Target};
+use ferrule_test_programs::{Backend, op_files, random};
+
+use crate::special_functions;
+
+fn cpu(isa: Isa, threads: usize) -> Backend {
+    let name = format!("the CPU ({}, threads: {threads})", isa.name());
+    Backend::new(name, CpuCompiler::with_target(Target { isa, threads }))
+}
+
+fn each_isa() -> Vec<Backend> {
+    Isa::available().into_iter().map(|isa| cpu(isa, 1)).collect()
+}
+
+#[test]
+fn passes_the_op_files() {
+    op_files::check(&each_isa());
+}
+
+#[test]
+fn special_functions_are_accurate() {
+    each_isa().iter().for_each(special_functions::check);
+}
+
+#[test]
+fn matches_the_interpreter_with_any_number_of_threads() {
+    let group = |isa| vec![cpu(isa, 1), cpu(isa, 3)];
+    random::check(&Isa::available().into_iter().map(group).collect::<Vec<_>>(), 0..200);
+}

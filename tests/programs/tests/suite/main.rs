@@ -1,0 +1,6 @@
+//! Runs the op files and the random programs on every back end in the workspace.
+
+mod cpu;
+mod expansion;
+mod interpreter;
+mod special_functions;
