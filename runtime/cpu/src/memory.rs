@@ -43,19 +43,44 @@ pub struct Place {
     pub shifts: Box<[Shift]>,
 }
 
+/// A constant tensor with every element stored.
+pub enum Constant {
+    Literal(Literal),
+    /// A splat, in words that keep any element aligned.
+    Repeated(Box<[u128]>),
+}
+
+impl Constant {
+    pub fn new(literal: &Literal) -> Self {
+        if !literal.is_splat() {
+            return Self::Literal(literal.clone());
+        }
+        let element = literal.bytes();
+        let word = u128::from_ne_bytes(std::array::from_fn(|i| element[i % element.len()]));
+        Self::Repeated(vec![word; literal.shape().byte_size().div_ceil(size_of::<u128>())].into())
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Literal(literal) => literal.bytes(),
+            Self::Repeated(words) => bytemuck::cast_slice(words),
+        }
+    }
+}
+
 /// The memory of one run, as one thread sees it.
 #[derive(Clone, Copy)]
 pub struct Memory<'a> {
     parameters: &'a [*const u8],
     results: &'a [*mut u8],
     temp: *mut u8,
-    constants: &'a [Literal],
+    constants: &'a [Constant],
     locals: *mut u8,
     first_row: usize,
 }
 
 impl<'a> Memory<'a> {
-    pub fn new(frame: &Frame<'a>, constants: &'a [Literal]) -> Self {
+    pub fn new(frame: &Frame<'a>, constants: &'a [Constant]) -> Self {
         let Frame { parameters, results, temp, .. } = *frame;
         Self { parameters, results, temp, constants, locals: std::ptr::null_mut(), first_row: 0 }
     }

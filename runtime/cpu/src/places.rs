@@ -2,15 +2,14 @@
 
 use ferrule_compiler::plan::{self, Address, BufferId, Home, Nest, Plan, Pointer, Source};
 use ferrule_ir::Literal;
-use ferrule_ir::{ElementType, Shape};
 use rustc_hash::FxHashMap;
 
-use crate::memory::{Base, Fixed, Place, Shift};
+use crate::memory::{Base, Constant, Fixed, Place, Shift};
 
 pub struct Places<'p> {
     plan: &'p Plan<'p>,
     /// The constants that are used, in the order of [`Base::Constant`].
-    pub constants: Vec<Literal>,
+    pub constants: Vec<Constant>,
     /// The buffers whose places are not simply their homes.
     known: FxHashMap<BufferId, Fixed>,
 }
@@ -48,7 +47,7 @@ impl<'p> Places<'p> {
 
     fn constant(&mut self, buffer: BufferId, literal: &Literal) -> Fixed {
         let fixed = Fixed { base: Base::Constant(self.constants.len()), offset: 0 };
-        self.constants.push(spelled_out(literal));
+        self.constants.push(Constant::new(literal));
         self.known.insert(buffer, fixed);
         fixed
     }
@@ -82,15 +81,4 @@ impl<'p> Places<'p> {
         };
         shifts.iter().map(shift).collect()
     }
-}
-
-/// A literal whose stored bytes start with all of `literal`'s elements.
-fn spelled_out(literal: &Literal) -> Literal {
-    if !literal.is_splat() {
-        return literal.clone();
-    }
-    // Two more bytes that differ keep it from being stored as a splat again.
-    let mut bytes = literal.bytes().repeat(literal.shape().element_count());
-    bytes.extend([0, 1]);
-    Literal::new(Shape::new(ElementType::U8, &[bytes.len()]), &bytes)
 }

@@ -6,17 +6,17 @@ use ferrule_compiler::{expand, plan, simplify};
 use ferrule_core::host::{Alias, Frame, HostProgram, ProgramInfo};
 use ferrule_core::{Cancel, Result};
 use ferrule_cpu_base::{Pool, Target};
-use ferrule_ir::{Literal, Module, Op, ValueId};
+use ferrule_ir::{Module, Op, ValueId};
 use rustc_hash::FxHashMap;
 
 use crate::compile::Compiler;
 use crate::engine::MachineCode;
-use crate::memory::Memory;
+use crate::memory::{Constant, Memory};
 use crate::work::{self, Run, Work};
 
 pub struct Program {
     steps: Vec<Work>,
-    constants: Vec<Literal>,
+    constants: Vec<Constant>,
     machine_code: MachineCode,
     /// Where the steps' scratch starts in the temporary memory, after the plan's buffers.
     scratch_offset: usize,

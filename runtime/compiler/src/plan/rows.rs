@@ -4,7 +4,7 @@
 use ferrule_ir::IdMap;
 
 use super::cluster::Join;
-use super::{Address, Buffer, BufferId, Layout, Nest, Rows, Step, Strided};
+use super::{Address, Buffer, BufferId, Dot, Layout, Rows, Shift, Step, Strided};
 
 /// Fewer rows than this do not share out evenly among threads.
 const FEWEST_ROWS: usize = 8;
@@ -29,9 +29,13 @@ impl Join for SameRows<'_> {
         if all().count() > MOST_STEPS || all().all(|step| step.bytes() < SMALLEST_BYTES) {
             return None;
         }
-        let reads = late_steps.iter().map(|step| self.rows_read(step, passed));
-        let writes = [early, late].into_iter().map(|step| self.rows_written(step));
-        Some(reads.chain(writes).fold(0, gcd)).filter(|&count| count >= FEWEST_ROWS)
+        let limits =
+            all().flat_map(|step| [self.independent_rows(step), self.rows_of(step, passed)]);
+        let counts = [early, late].into_iter().filter_map(|step| match step {
+            Step::Rows(rows) => Some(rows.count),
+            _ => None,
+        });
+        Some(limits.chain(counts).fold(0, gcd)).filter(|&count| count >= FEWEST_ROWS)
     }
 
     fn join<'f>(
@@ -68,57 +72,46 @@ fn gcd(a: usize, b: usize) -> usize {
 
 // Each of these gives a number that the count of rows must divide: 0 allows any, and 1 none.
 impl SameRows<'_> {
-    fn rows_written(&self, step: &Step<'_>) -> usize {
+    /// Into how many runs a step's work divides, such that no two write the same memory.
+    fn independent_rows(&self, step: &Step<'_>) -> usize {
         match step {
-            Step::Nest(nest) => nest
-                .sinks
-                .iter()
-                .map(|sink| self.rows_in(sink.access.buffer, &sink.access.layout))
-                .fold(0, gcd),
-            Step::Dot(dot) => {
-                let (batching, each) =
-                    dot.result.shape.dims().split_at(dot.axes.lhs_batching.len());
-                let is_tiny = each.iter().product::<usize>() < SMALLEST_PRODUCT;
-                if is_tiny {
-                    1
-                } else {
-                    self.batches_of(&dot.result, &Vec::from_iter(0..batching.len()))
-                }
+            Step::Nest(nest) => {
+                let reduced = nest.sinks.iter().filter(|sink| sink.reduction.is_some());
+                let rows =
+                    reduced.map(|sink| self.rows_in(sink.access.buffer, &sink.access.layout));
+                rows.fold(nest.space.count(), gcd)
             }
-            Step::Rows(rows) => rows.count,
+            Step::Dot(dot) => {
+                let (batch, each) = dot.result.shape.dims().split_at(dot.axes.lhs_batching.len());
+                let is_tiny = each.iter().product::<usize>() < SMALLEST_PRODUCT;
+                if is_tiny { 1 } else { batch.iter().product() }
+            }
             _ => 1,
         }
     }
 
-    fn rows_read(&self, step: &Step<'_>, passed: &[BufferId]) -> usize {
+    /// Into how many runs a step's work divides, such that each touches only its own run of the
+    /// buffers `passed`.
+    fn rows_of(&self, step: &Step<'_>, passed: &[BufferId]) -> usize {
+        let is_index = |shifts: &[Shift]| shifts.iter().any(|s| passed.contains(&s.index.buffer));
         match step {
-            Step::Nest(nest) => self.rows_loaded(nest, passed),
-            Step::Dot(dot) => {
-                [(&dot.lhs, &dot.axes.lhs_batching), (&dot.rhs, &dot.axes.rhs_batching)]
+            Step::Nest(nest) if !nest.layouts().any(|layout| is_index(&layout.shifts)) => nest
+                .loads()
+                .chain(nest.sinks.iter().map(|sink| &sink.access))
+                .filter(|access| passed.contains(&access.buffer))
+                .map(|access| self.rows_in(access.buffer, &access.layout))
+                .fold(0, gcd),
+            Step::Dot(dot) if ![&dot.lhs, &dot.rhs].iter().any(|s| is_index(&s.pointer.shifts)) => {
+                let Dot { axes, lhs, rhs, result } = &**dot;
+                let leading = (0..axes.lhs_batching.len()).collect();
+                [(lhs, &axes.lhs_batching), (rhs, &axes.rhs_batching), (result, &leading)]
                     .into_iter()
-                    .map(|(side, batching)| {
-                        let mut indices =
-                            side.pointer.shifts.iter().map(|shift| shift.index.buffer);
-                        if indices.any(|buffer| passed.contains(&buffer)) {
-                            1
-                        } else if passed.contains(&side.pointer.address.buffer) {
-                            self.batches_of(side, batching)
-                        } else {
-                            0
-                        }
-                    })
+                    .filter(|(tensor, _)| passed.contains(&tensor.pointer.address.buffer))
+                    .map(|(tensor, batching)| self.batches_of(tensor, batching))
                     .fold(0, gcd)
             }
             _ => 1,
         }
-    }
-
-    fn rows_loaded(&self, nest: &Nest, passed: &[BufferId]) -> usize {
-        if nest.index_buffers().any(|buffer| passed.contains(&buffer)) {
-            return 1;
-        }
-        let loads = nest.loads().filter(|load| passed.contains(&load.buffer));
-        loads.map(|load| self.rows_in(load.buffer, &load.layout)).fold(0, gcd)
     }
 
     /// An access stays within rows if its outermost axis steps evenly through the whole buffer:

@@ -92,7 +92,8 @@ pub struct Dot<'f> {
 
 /// Steps whose work divides into the same number of equal rows, such that each row reads nothing
 /// that another writes. Row `r` of a nest is the `r`th run of its iterations, that of a product is
-/// the `r`th run of its batch, and that of a buffer written here is the `r`th run of its bytes.
+/// the `r`th run of its batch, and that of a buffer passed between them is the `r`th run of its
+/// bytes.
 #[derive(Debug)]
 pub struct Rows<'f> {
     /// The number of rows.
