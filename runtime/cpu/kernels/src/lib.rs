@@ -39,7 +39,7 @@ pub fn plan(
     }
     match &op.kind {
         OpKind::Gather { axes, .. } => indexing::gather(&planner, axes),
-        OpKind::Scatter { axes } => indexing::scatter(&planner, axes),
+        OpKind::Scatter { axes } => indexing::scatter(&planner, axes, None),
         OpKind::Reduce { axes } => window::reduce(&planner, axes),
         OpKind::ReduceWindow(window) => window::reduce_window(&planner, window),
         OpKind::SelectAndScatter(window) => window::select_and_scatter(&planner, window),
@@ -50,5 +50,28 @@ pub fn plan(
         OpKind::Cholesky { lower } => linalg::cholesky(&planner, *lower),
         OpKind::TriangularSolve(solve) => linalg::triangular_solve(&planner, solve),
         other => Err(Error::unimplemented(format!("the CPU has no kernel for {other:?}"))),
+    }
+}
+
+/// Plans a `scatter` of one operand whose updates are the result of `gather`, and never stores those.
+///
+/// The kernel's inputs are the scatter's operand and indices, the gather's operand and indices, and
+/// then `captures`. It works in place as for [`plan`], on memory that no other input may overlap.
+pub fn plan_scatter_of_gather(
+    function: &Function,
+    scatter: &Op,
+    gather: &Op,
+    captures: &[ValueId],
+    target: Target,
+    compile: &dyn Fn(&Region) -> Result<Box<dyn ElementFunction>>,
+) -> Result<Box<dyn Kernel>> {
+    let planner = |op| Planner { function, op, captures: captures.len(), target, compile };
+    match (&scatter.kind, &gather.kind) {
+        (OpKind::Scatter { axes }, OpKind::Gather { axes: gathered, .. })
+            if scatter.operands[2..] == gather.results[..] =>
+        {
+            indexing::scatter(&planner(scatter), axes, Some((&planner(gather), gathered)))
+        }
+        _ => Err(Error::internal("only the gather of a scatter's updates can be fused into it")),
     }
 }

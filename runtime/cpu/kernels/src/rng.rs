@@ -9,13 +9,13 @@ use ferrule_cpu_base::{Call, Isa, Kernel};
 use ferrule_ir::op::RngAlgorithm;
 use ferrule_ir::{ElementType, Shape};
 
-use crate::support::Planner;
 use crate::support::convert::truncate;
 use crate::support::tasks::{Tasks, blocks, nanoseconds};
 use crate::support::vector::vectorized;
+use crate::support::{Planner, copy_element};
 
 /// Counters are encrypted this many at a time.
-const BATCH: usize = 256;
+const BATCH: usize = 128;
 
 /// Where the words that each counter gives go.
 #[derive(Clone, Copy)]
@@ -88,40 +88,29 @@ impl Kernel for Generator {
 
 impl Generator {
     unsafe fn generate(&self, output: *mut u8, key: u64, counter: u128, range: Range<usize>) {
-        let key = [key as u32, (key >> 32) as u32];
-        let mut buffer = [0_u32; 4 * BATCH];
+        let (isa, key) = (self.isa, [key as u32, (key >> 32) as u32]);
+        let (mut buffer, mut halves) = ([0; 4 * BATCH], [[0; BATCH]; 2]);
         for batch in blocks(range, BATCH) {
             let (first, count) = (counter.wrapping_add(batch.start as u128), batch.len());
-            let words = &mut buffer;
-            vectorized!(
-                self.isa,
-                match self.layout {
-                    Layout::Philox =>
-                        philox_batch(key, first, &mut words.as_chunks_mut().0[..count]),
-                    Layout::ThreeFryPairs => {
-                        for (index, pair) in words.as_chunks_mut().0[..count].iter_mut().enumerate()
-                        {
-                            *pair = threefry(key, (first as u64).wrapping_add(index as u64));
-                        }
-                    }
-                    Layout::ThreeFrySplit { .. } => {
-                        for index in 0..count.min(BATCH) {
-                            [words[index], words[BATCH + index]] =
-                                threefry(key, (first as u64).wrapping_add(index as u64));
-                        }
-                    }
-                }
-            );
             // SAFETY: the positions are those of the batch's counters, within the output.
             unsafe {
-                match self.layout {
-                    Layout::Philox => self.store(output, 4 * batch.start, &buffer[..4 * count]),
-                    Layout::ThreeFryPairs => {
-                        self.store(output, 2 * batch.start, &buffer[..2 * count])
+                if let Layout::Philox = self.layout {
+                    let words = &mut buffer.as_chunks_mut().0[..count];
+                    vectorized!(isa, philox_batch(key, first, words));
+                    self.store(output, 4 * batch.start, &buffer[..4 * count]);
+                    continue;
+                }
+                let [a, b] = halves.each_mut().map(|half| &mut half[..count]);
+                threefry_batch(isa, key, first as u64, a, b);
+                if let Layout::ThreeFrySplit { size, inner } = self.layout {
+                    self.store_halves(output, batch, [a, b], size, inner);
+                } else {
+                    for (pair, (&a, &b)) in
+                        buffer.as_chunks_mut().0.iter_mut().zip(a.iter().zip(&*b))
+                    {
+                        *pair = [a, b];
                     }
-                    Layout::ThreeFrySplit { size, inner } => {
-                        self.store_halves(output, batch, &buffer, size, inner);
-                    }
+                    self.store(output, 2 * batch.start, &buffer[..2 * count]);
                 }
             }
         }
@@ -131,19 +120,27 @@ impl Generator {
         &self,
         output: *mut u8,
         batch: Range<usize>,
-        halves: &[u32],
+        halves: [&[u32]; 2],
         size: usize,
         inner: usize,
     ) {
-        let pairs = size.div_ceil(2);
+        let (pairs, bytes) = (size.div_ceil(2), self.element.size());
+        let mask = u32::MAX >> (32 - self.element.bits());
         let (row, mut column) = (batch.start / inner, batch.start % inner);
         let (mut outer, mut pair, mut done) = (row / pairs, row % pairs, 0);
         while done < batch.len() {
             let count = (inner - column).min(batch.len() - done);
-            for half in 0..(size - 2 * pair).min(2) {
+            for (half, words) in halves.iter().enumerate().take(size - 2 * pair) {
                 let position = (outer * size + 2 * pair + half) * inner + column;
                 // SAFETY: the words stay within one row of the output.
-                unsafe { self.store(output, position, &halves[half * BATCH + done..][..count]) };
+                unsafe {
+                    if count == 1 {
+                        let word = (words[done] & mask).to_le_bytes();
+                        copy_element(output.add(position * bytes), word.as_ptr(), bytes.min(4));
+                    } else {
+                        self.store(output, position, &words[done..done + count]);
+                    }
+                }
             }
             (done, column) = (done + count, 0);
             (outer, pair) = if pair + 1 == pairs { (outer + 1, 0) } else { (outer, pair + 1) };
@@ -165,13 +162,24 @@ impl Generator {
     }
 }
 
+fn threefry_batch(isa: Isa, key: [u32; 2], first: u64, a: &mut [u32], b: &mut [u32]) {
+    vectorized!(isa, {
+        let mut low = first as u32;
+        for (a, b) in a.iter_mut().zip(b) {
+            let high = ((first >> 32) as u32).wrapping_add(u32::from(low < first as u32));
+            [*a, *b] = threefry(key, [low, high]);
+            low = low.wrapping_add(1);
+        }
+    });
+}
+
 /// Threefry-2x32 with 20 rounds.
 #[inline(always)]
-fn threefry(key: [u32; 2], counter: u64) -> [u32; 2] {
+fn threefry(key: [u32; 2], counter: [u32; 2]) -> [u32; 2] {
     const ROTATIONS: [[u32; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
     let keys = [key[0], key[1], key[0] ^ key[1] ^ 0x1bd1_1bda];
-    let mut a = (counter as u32).wrapping_add(keys[0]);
-    let mut b = ((counter >> 32) as u32).wrapping_add(keys[1]);
+    let mut a = counter[0].wrapping_add(keys[0]);
+    let mut b = counter[1].wrapping_add(keys[1]);
     for group in 1..6 {
         for rotation in ROTATIONS[(group - 1) % 2] {
             a = a.wrapping_add(b);

@@ -1,17 +1,16 @@
 //! Gather, as copies of runs.
 
 use std::mem::MaybeUninit;
-use std::ops::Range;
 
 use ferrule_core::{Error, Result};
 use ferrule_cpu_base::{Call, Isa, Kernel};
 use ferrule_ir::op::IndexingAxes;
 
 use super::BLOCK;
-use super::runs::{Runs, Visitor};
+use super::lookup::{IndexMap, Runs};
+use crate::support::Planner;
 use crate::support::tasks::{Tasks, blocks, nanoseconds};
 use crate::support::vector::{prefetch, prefetch_distance, vectorized};
-use crate::support::{Planner, by_size};
 
 struct Gather {
     runs: Runs,
@@ -21,15 +20,22 @@ struct Gather {
 }
 
 pub fn plan(planner: &Planner<'_>, axes: &IndexingAxes) -> Result<Box<dyn Kernel>> {
+    let (map, result) = (index_map(planner, axes)?, planner.result(0));
+    let outer_axes = map.outer_axes();
+    let runs = map.into_runs(outer_axes);
+    let cost = nanoseconds(runs.count, 0.6).saturating_add(nanoseconds(result.byte_size(), 0.05));
+    let tasks = Tasks::new(runs.count, cost, planner.target);
+    let element_size = result.element().size();
+    Ok(Box::new(Gather { runs, element_size, isa: planner.target.isa, tasks }))
+}
+
+/// The map of a gather whose result is not empty.
+pub fn index_map(planner: &Planner<'_>, axes: &IndexingAxes) -> Result<IndexMap> {
     let (operand, result) = (planner.operand(0), planner.result(0));
     if operand.element_count() == 0 {
         return Err(Error::invalid_argument(format!("gather cannot fill {result} from {operand}")));
     }
-    let runs = Runs::new(axes, operand, planner.operand(1), result, false);
-    let cost = nanoseconds(runs.count(), 0.8).saturating_add(nanoseconds(result.byte_size(), 0.04));
-    let tasks = Tasks::new(runs.count(), cost, planner.target);
-    let element_size = operand.element().size();
-    Ok(Box::new(Gather { runs, element_size, isa: planner.target.isa, tasks }))
+    Ok(IndexMap::new(axes, operand, planner.operand(1), result))
 }
 
 impl Kernel for Gather {
@@ -39,75 +45,75 @@ impl Kernel for Gather {
 
     unsafe fn run(&self, call: &Call<'_>) -> Result<()> {
         let (operand, indices, result) = (call.inputs[0], call.inputs[1], call.outputs[0]);
+        let (isa, size, bytes) =
+            (self.isa, self.element_size, self.element_size * self.runs.length);
         // SAFETY: clamping keeps every run within the operand, and each range of runs has its own
         // part of the result.
         unsafe {
             self.tasks.run(call, &|range, _| {
-                if self.runs.length == 1 {
-                    by_size!(self.element_size, Word => {
-                        let copy = CopyElement::<Word> { from: operand.cast(), to: result.cast() };
-                        self.runs.visit(indices, range, copy);
-                    });
-                } else {
-                    self.copy_runs(operand, indices, result, range);
+                let mut starts = [MaybeUninit::uninit(); BLOCK];
+                for block in blocks(range, BLOCK) {
+                    let starts = &mut starts[..block.len()];
+                    let starts = self.runs.look_up(isa, indices, block.start, 0, starts);
+                    copy_runs(isa, result.add(block.start * bytes), operand, starts, size, bytes);
                 }
             })
         }
     }
 }
 
-impl Gather {
-    unsafe fn copy_runs(
-        &self,
-        operand: *const u8,
-        indices: *const u8,
-        result: *mut u8,
-        range: Range<usize>,
-    ) {
-        let (size, bytes) = (self.element_size, self.element_size * self.runs.length);
-        let mut starts = [MaybeUninit::<usize>::uninit(); BLOCK];
-        for block in blocks(range, BLOCK) {
-            // SAFETY: the visit writes a start for each run of the block, and `run` covers the rest.
-            unsafe {
-                self.runs.visit(indices, block.clone(), ListStarts(starts.as_mut_ptr().cast()));
-                let starts = starts[..block.len()].assume_init_ref();
-                let to = result.add(block.start * bytes);
-                vectorized!(self.isa, {
-                    let from = |index: usize| operand.add(starts.get_unchecked(index) * size);
-                    match bytes {
-                        ..4 => copy_each::<2>(to, from, starts.len(), bytes),
-                        4..8 => copy_each::<4>(to, from, starts.len(), bytes),
-                        8..16 => copy_each::<8>(to, from, starts.len(), bytes),
-                        16..32 => copy_each::<16>(to, from, starts.len(), bytes),
-                        32..64 => copy_each::<32>(to, from, starts.len(), bytes),
-                        64.. => copy_each::<64>(to, from, starts.len(), bytes),
-                    }
-                });
+/// Copies runs of `bytes`, which start at elements of `size`, to consecutive places.
+unsafe fn copy_runs(
+    isa: Isa,
+    to: *mut u8,
+    from: *const u8,
+    starts: &[usize],
+    size: usize,
+    bytes: usize,
+) {
+    // SAFETY: the caller vouches for the runs, and none is shorter than its step.
+    unsafe {
+        vectorized!(
+            isa,
+            match (size, bytes) {
+                (1, 1) => copy_each::<1>(to, from, starts, 1, 1),
+                (2, 2) => copy_each::<2>(to, from, starts, 2, 2),
+                (4, 4) => copy_each::<4>(to, from, starts, 4, 4),
+                (8, 8) => copy_each::<8>(to, from, starts, 8, 8),
+                (_, ..4) => copy_each::<2>(to, from, starts, size, bytes),
+                (_, 4..8) => copy_each::<4>(to, from, starts, size, bytes),
+                (_, 8..16) => copy_each::<8>(to, from, starts, size, bytes),
+                (_, 16..32) => copy_each::<16>(to, from, starts, size, bytes),
+                (_, 32..64) => copy_each::<32>(to, from, starts, size, bytes),
+                (_, 64..) => copy_each::<64>(to, from, starts, size, bytes),
             }
-        }
+        );
     }
 }
 
-/// Copies `count` runs of at least `STEP` bytes each to consecutive places.
+/// Copies in steps of `STEP` bytes, of which the last overlaps the one before.
 #[inline(always)]
 unsafe fn copy_each<const STEP: usize>(
     to: *mut u8,
-    from: impl Fn(usize) -> *const u8,
-    count: usize,
+    from: *const u8,
+    starts: &[usize],
+    size: usize,
     bytes: usize,
 ) {
-    // Short runs overlap in the processor by themselves.
-    let ahead = if STEP < 32 { count } else { prefetch_distance(bytes) };
-    for index in 0..count {
-        if index + ahead < count {
-            prefetch(from(index + ahead), bytes);
-        }
+    let ahead = prefetch_distance(bytes);
+    for (index, &start) in starts.iter().enumerate() {
         // SAFETY: each step lies within a run, whose ends the caller vouches for.
         unsafe {
-            let (from, to) = (from(index), to.add(index * bytes));
+            // The loads of short runs overlap in the processor by themselves.
+            if let Some(later) = starts.get(index + ahead).filter(|_| STEP >= 32) {
+                prefetch(from.add(later * size), bytes);
+            }
+            let (from, to) = (from.add(start * size), to.add(index * bytes));
             let step = |at: usize| to.add(at).copy_from_nonoverlapping(from.add(at), STEP);
             if STEP < 64 {
-                step(0);
+                if bytes > STEP {
+                    step(0);
+                }
             } else if bytes <= 2048 {
                 let mut at = 0;
                 while at + STEP < bytes {
@@ -119,32 +125,6 @@ unsafe fn copy_each<const STEP: usize>(
                 to.copy_from_nonoverlapping(from, bytes);
             }
             step(bytes - STEP);
-        }
-    }
-}
-
-struct CopyElement<T> {
-    from: *const T,
-    to: *mut T,
-}
-
-impl<T: Copy> Visitor for CopyElement<T> {
-    #[inline(always)]
-    fn visit(&mut self, operand: usize, dense: usize, _: bool) {
-        // SAFETY: made only from the operand and the result that these offsets are within.
-        unsafe { *self.to.add(dense) = *self.from.add(operand) }
-    }
-}
-
-struct ListStarts(*mut usize);
-
-impl Visitor for ListStarts {
-    #[inline(always)]
-    fn visit(&mut self, operand: usize, _: usize, _: bool) {
-        // SAFETY: made only from a list with room for every run visited.
-        unsafe {
-            self.0.write(operand);
-            self.0 = self.0.add(1);
         }
     }
 }

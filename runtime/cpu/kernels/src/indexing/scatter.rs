@@ -4,13 +4,14 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use ferrule_core::Result;
-use ferrule_cpu_base::{Call, Kernel};
+use ferrule_cpu_base::{Call, Isa, Kernel};
 use ferrule_ir::op::IndexingAxes;
 
-use super::BLOCK;
-use super::runs::{Runs, Visitor};
-use super::update::{Update, Updater};
+use super::lookup::{IndexMap, OUTSIDE, Runs};
+use super::update::{Updater, Updates};
+use super::{BLOCK, gather};
 use crate::support::tasks::{Tasks, blocks, nanoseconds};
+use crate::support::vector::vectorized;
 use crate::support::{Nothing, Planner};
 
 /// About the nanoseconds that looking up one run takes.
@@ -29,32 +30,63 @@ enum Split {
 }
 
 struct Scatter {
-    runs: Runs,
+    /// The same runs, in the operand and in the tensors that hold the updates.
+    targets: Runs,
+    sources: Runs,
+    /// The input that `sources` has for its indices, if it has any.
+    source_indices: usize,
     updater: Updater,
     split: Split,
+    isa: Isa,
     tasks: Tasks,
 }
 
-pub fn plan(planner: &Planner<'_>, axes: &IndexingAxes) -> Result<Box<dyn Kernel>> {
+/// With a `gather`, the updates are read from where it would copy them from.
+pub fn plan(
+    planner: &Planner<'_>,
+    axes: &IndexingAxes,
+    gather: Option<(&Planner<'_>, &IndexingAxes)>,
+) -> Result<Box<dyn Kernel>> {
     let count = planner.op.results.len();
     let (operand, updates) = (planner.operand(0), planner.operand(count + 1));
-    if updates.element_count() == 0 {
+    if updates.element_count() == 0 || operand.element_count() == 0 {
         return Ok(Box::new(Nothing));
     }
-    let runs = Runs::new(axes, operand, planner.operand(count), updates, true);
+    let mut targets = IndexMap::new(axes, operand, planner.operand(count), updates);
+    let mut sources = match gather {
+        Some((planner, axes)) => gather::index_map(planner, axes)?,
+        None => IndexMap::identity(updates),
+    };
+    // Windows that can overlap must each be finished before the next.
+    if targets.axes.iter().any(|axis| axis.in_window && !axis.disjoint) {
+        targets.axes.sort_by_key(|axis| axis.in_window);
+        sources.axes.sort_by_key(|axis| axes.window.contains(&axis.number));
+    }
+    let outer_axes = targets.outer_axes().max(sources.outer_axes());
+    let (outer, inner) = targets.axes.split_at(outer_axes);
+    let groups = outer.iter().take_while(|axis| axis.disjoint).map(|axis| axis.size).product();
+    let runs_coincide_or_are_apart = inner.iter().all(|axis| axis.disjoint);
+    let [targets, sources] = [targets, sources].map(|map| map.into_runs(outer_axes));
+
     let updater = Updater::new(planner, 0)?;
     let misses = if operand.byte_size() > CACHE_BYTES { 2.0 } else { 0.0 };
-    let work = updater.cost() * runs.length as f64 + misses;
-    let cost = nanoseconds(runs.count(), LOOKUP_COST + work);
+    let work = updater.cost() * targets.length as f64 + misses;
     // Every part repeats the lookups, so more parts than this gain little.
     let parts = planner.target.threads.min((work / LOOKUP_COST) as usize);
-    let (split, items) = if runs.aligned && runs.groups < parts {
+    let (split, items) = if runs_coincide_or_are_apart && groups < parts {
         (Split::Parts(operand.element_count().div_ceil(parts)), parts)
     } else {
-        (Split::Groups(runs.count() / runs.groups), runs.groups)
+        (Split::Groups(targets.count / groups), groups)
     };
-    let tasks = Tasks::new(items, cost, planner.target);
-    Ok(Box::new(Scatter { runs, updater, split, tasks }))
+    Ok(Box::new(Scatter {
+        tasks: Tasks::new(items, nanoseconds(targets.count, LOOKUP_COST + work), planner.target),
+        targets,
+        sources,
+        source_indices: if gather.is_some() { 3 } else { count },
+        updater,
+        split,
+        isa: planner.target.isa,
+    }))
 }
 
 impl Kernel for Scatter {
@@ -63,13 +95,13 @@ impl Kernel for Scatter {
     }
 
     unsafe fn run(&self, call: &Call<'_>) -> Result<()> {
-        // SAFETY: runs of different groups share no element, and nor do aligned runs that start in
+        // SAFETY: runs of different groups share no element, and nor do those that start in
         // different parts.
         unsafe {
             self.tasks.run(call, &|Range { start, end }, _| match self.split {
-                Split::Groups(size) => self.apply(call, start * size..end * size, 0..usize::MAX),
+                Split::Groups(size) => self.apply(call, start * size..end * size, 0..OUTSIDE),
                 Split::Parts(size) => {
-                    self.apply(call, 0..self.runs.count(), start * size..end * size);
+                    self.apply(call, 0..self.targets.count, start * size..end * size)
                 }
             })
         }
@@ -77,36 +109,40 @@ impl Kernel for Scatter {
 }
 
 impl Scatter {
-    /// Applies those of `runs` that start within `part` of the operand.
+    /// Applies those of `runs` that fit and that start within `part` of the operand.
     unsafe fn apply(&self, call: &Call<'_>, runs: Range<usize>, part: Range<usize>) {
-        let (indices, values) = call.inputs[call.outputs.len()..].split_at(1);
-        let mut updates = [MaybeUninit::<Update>::uninit(); 2 * BLOCK];
-        for block in blocks(runs, updates.len()).take_while(|_| call.cancel.check().is_ok()) {
-            let list = updates.as_mut_ptr().cast();
-            let keep = Keep { list, count: 0, start: part.start, size: part.len() };
-            // SAFETY: the list has room for the block, and holds only runs that fit.
+        let (isa, count) = (self.isa, call.outputs.len());
+        let (indices, source_indices) = (call.inputs[count], call.inputs[self.source_indices]);
+        let [to, from] = &mut [[MaybeUninit::uninit(); BLOCK]; 2];
+        for block in blocks(runs, BLOCK).take_while(|_| call.cancel.check().is_ok()) {
+            let (first, to, from) = (block.start, &mut to[..block.len()], &mut from[..block.len()]);
+            // SAFETY: the caller vouches for the runs, and those that do not fit are dropped.
             unsafe {
-                let count = self.runs.visit(indices[0], block, keep).count;
-                let updates = updates[..count].assume_init_ref();
-                self.updater.apply(call, values, updates, self.runs.length);
+                let to = self.targets.look_up(isa, indices, first, OUTSIDE, to);
+                let from = self.sources.look_up(isa, source_indices, first, 0, from);
+                let kept = keep(isa, to, from, &part);
+                let updates =
+                    Updates { to: &to[..kept], from: &from[..kept], length: self.targets.length };
+                self.updater.apply(call, &call.inputs[count + 1..], updates);
             }
         }
     }
 }
 
-/// Lists the runs that fit and that start within a part, without a branch to mispredict.
-struct Keep {
-    list: *mut Update,
-    count: usize,
-    start: usize,
-    size: usize,
-}
-
-impl Visitor for Keep {
-    #[inline(always)]
-    fn visit(&mut self, operand: usize, dense: usize, fits: bool) {
-        // SAFETY: made only from a list with room for every run visited.
-        unsafe { self.list.add(self.count).write(Update { to: operand, from: dense }) };
-        self.count += usize::from(fits & (operand.wrapping_sub(self.start) < self.size));
+/// Moves the runs that start within `part` to the front, and counts them.
+fn keep(isa: Isa, to: &mut [usize], from: &mut [usize], part: &Range<usize>) -> usize {
+    let (start, size, starts) = (part.start, part.len(), &*to);
+    if size == OUTSIDE && vectorized!(isa, starts.iter().fold(0, |marks, at| marks | at)) < OUTSIDE
+    {
+        return to.len();
     }
+    assert_eq!(to.len(), from.len());
+    let mut kept = 0;
+    for run in 0..to.len() {
+        let (target, source) = (to[run], from[run]);
+        // SAFETY: no more runs have been kept than seen.
+        unsafe { (*to.get_unchecked_mut(kept), *from.get_unchecked_mut(kept)) = (target, source) };
+        kept += usize::from(target.wrapping_sub(start) < size);
+    }
+    kept
 }

@@ -14,14 +14,15 @@ use crate::support::region::{CALL_COST, Callee};
 use crate::support::vector::{prefetch, prefetch_distance, vectorized};
 use crate::support::{Planner, by_size};
 
-/// The offsets of a run, in elements.
+/// Runs of one length, and the elements at which each starts in the results and in the updates.
 #[derive(Clone, Copy)]
-pub struct Update {
-    pub to: usize,
-    pub from: usize,
+pub struct Updates<'a> {
+    pub to: &'a [usize],
+    pub from: &'a [usize],
+    pub length: usize,
 }
 
-type Native = unsafe fn(Isa, *mut u8, *const u8, &[Update], usize);
+type Native = unsafe fn(Isa, *mut u8, *const u8, Updates<'_>);
 
 /// A region that combines an element with its update.
 pub enum Updater {
@@ -45,28 +46,20 @@ impl Updater {
         }
     }
 
-    /// Combines runs of `length` elements from `values` into the call's outputs.
+    /// Combines runs from `values` into the call's outputs.
     ///
     /// # Safety
     /// The runs must lie within those tensors, and no other thread may be using them.
-    pub unsafe fn apply(
-        &self,
-        call: &Call<'_>,
-        values: &[*const u8],
-        updates: &[Update],
-        length: usize,
-    ) {
+    pub unsafe fn apply(&self, call: &Call<'_>, values: &[*const u8], updates: Updates<'_>) {
         // SAFETY: the caller's promise.
         unsafe {
             match self {
-                Self::Native(isa, apply) => {
-                    apply(*isa, call.outputs[0], values[0], updates, length)
-                }
+                Self::Native(isa, apply) => apply(*isa, call.outputs[0], values[0], updates),
                 Self::General(callee) => {
                     let mut frame = callee.frame(call);
-                    for update in updates.iter().take_while(|_| call.cancel.check().is_ok()) {
-                        for at in 0..length {
-                            frame.combine(call.outputs, update.to + at, values, update.from + at);
+                    for (to, from) in updates.to.iter().zip(updates.from) {
+                        for at in (0..updates.length).take_while(|_| call.cancel.check().is_ok()) {
+                            frame.combine(call.outputs, to + at, values, from + at);
                         }
                     }
                 }
@@ -78,9 +71,9 @@ impl Updater {
 fn native(region: &Region, element: ElementType) -> Option<Native> {
     use ElementType::{BF16, F16 as HALF, Pred, S8, S16, U8, U16};
     fn of<C: Combine>() -> Native {
-        |isa, totals, values, updates, length| {
+        |isa, totals, values, updates| {
             // SAFETY: `Updater::apply` vouches for the runs, and `C` is of the tensors' type.
-            unsafe { apply::<C>(isa, totals.cast(), values.cast(), updates, length) }
+            unsafe { apply::<C>(isa, totals.cast(), values.cast(), updates) }
         }
     }
     if region.parameters.len() == 2 && region.results[..] == region.parameters[1..] {
@@ -108,27 +101,26 @@ unsafe fn apply<C: Combine>(
     isa: Isa,
     totals: *mut C::Element,
     values: *const C::Element,
-    updates: &[Update],
-    length: usize,
+    Updates { to, from, length }: Updates<'_>,
 ) {
+    let (from, bytes) = (&from[..to.len()], length * size_of::<C::Element>());
     // SAFETY: the caller vouches for each run.
     unsafe {
         if length == 1 {
-            for update in updates {
-                let total = totals.add(update.to);
-                *total = C::combine(*total, *values.add(update.from));
+            for (&to, &from) in to.iter().zip(from) {
+                *totals.add(to) = C::combine(*totals.add(to), *values.add(from));
             }
             return;
         }
-        let bytes = length * size_of::<C::Element>();
-        let ahead = prefetch_distance(bytes);
+        // The loads of short runs overlap in the processor by themselves.
+        let ahead = if bytes < 32 { to.len() } else { prefetch_distance(bytes) };
         vectorized!(isa, {
-            for (index, update) in updates.iter().enumerate() {
-                if let Some(later) = updates.get(index + ahead) {
-                    prefetch(totals.add(later.to).cast(), bytes);
-                    prefetch(values.add(later.from).cast(), bytes);
+            for run in 0..to.len() {
+                if run + ahead < to.len() {
+                    prefetch(totals.add(to[run + ahead]).cast(), bytes);
+                    prefetch(values.add(from[run + ahead]).cast(), bytes);
                 }
-                combine_run::<C>(totals.add(update.to), values.add(update.from), length);
+                combine_run::<C>(totals.add(to[run]), values.add(from[run]), length);
             }
         });
     }

@@ -133,7 +133,9 @@ impl<'a> Sorter<'a> {
         // The network pays for its padding, and the radix sort for its tables.
         let suits_network = padded <= T::MOST_IN_NETWORK
             && (padded <= T::MOST_IN_NETWORK / 4 || 4 * length >= 3 * padded);
-        if length <= 12 || (self.blocks.is_empty() && length < 256) {
+        if length <= 10 {
+            sort_by_rank(items, spare);
+        } else if self.blocks.is_empty() && length < 256 {
             items.sort_unstable();
         } else if suits_network && !self.blocks.is_empty() {
             self.network(items, length);
@@ -165,6 +167,17 @@ impl<'a> Sorter<'a> {
     }
 }
 
+/// Counts the items that go before each, which leaves no branch to mispredict.
+fn sort_by_rank<T: Item>(items: &mut [T], spare: &mut [T]) {
+    let before = &mut spare[..items.len()];
+    before.copy_from_slice(items);
+    for (at, &item) in before.iter().enumerate() {
+        let precedes =
+            |(other_at, &other): (usize, &T)| (other < item) | (other == item) & (other_at < at);
+        items[before.iter().enumerate().map(precedes).map(usize::from).sum::<usize>()] = item;
+    }
+}
+
 /// Whether rows are best sorted several at once, which needs no padding to a power of two.
 pub fn side_by_side<T: Item>(length: usize) -> bool {
     let worth_a_vector = length <= 64 || 8 * length < 7 * length.next_power_of_two();
@@ -173,9 +186,12 @@ pub fn side_by_side<T: Item>(length: usize) -> bool {
 
 #[inline(always)]
 fn through_network<T: Item, V: Lanes>(items: &mut [T], length: usize, blocks: &mut [Block]) {
-    fn lanes<T>(blocks: &mut [Block]) -> &mut [T] {
+    #[inline(always)]
+    fn lanes<T: Item>(blocks: &mut [Block]) -> &mut [T] {
         // SAFETY: items are plain integers, of which a block holds a whole number.
-        unsafe { blocks.align_to_mut().1 }
+        unsafe {
+            std::slice::from_raw_parts_mut(blocks.as_mut_ptr().cast(), blocks.len() * T::LANES)
+        }
     }
     let (joined, height) = (items.len() == length, blocks.len());
     if joined {

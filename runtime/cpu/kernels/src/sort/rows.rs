@@ -168,7 +168,7 @@ impl Rows {
                 }
                 *leaders = best;
             }
-            let bar = *leaders.select_nth_unstable(self.keep - 1).1;
+            let bar = nth(leaders, self.keep - 1);
             let mut count = 0;
             let mut sift = |first: usize, words: &[u32]| {
                 for (at, &word) in words.iter().enumerate() {
@@ -227,6 +227,28 @@ impl Rows {
             }
         }
     }
+}
+
+/// The word that a sort would put at `rank`, among a multiple of 8.
+#[inline(always)]
+fn nth(words: &mut [u32], rank: usize) -> u32 {
+    if words.len() > 96 {
+        return *words.select_nth_unstable(rank).1;
+    }
+    // For few words, comparing all with all costs less than the branches that it saves.
+    let mut found = 0;
+    for block in words.as_chunks::<8>().0 {
+        let mut below = [0; 8];
+        for &other in &*words {
+            for lane in 0..8 {
+                below[lane] += u32::from(other < block[lane]);
+            }
+        }
+        for lane in 0..8 {
+            found = found.max(if below[lane] <= rank as u32 { block[lane] } else { 0 });
+        }
+    }
+    found
 }
 
 /// Makes items of consecutive elements, from position `first` of the row at `start`.

@@ -32,6 +32,14 @@ pub trait Combine: 'static {
 pub trait Monoid: Combine {
     /// The element that changes no other, not even a -0.
     const IDENTITY: Self::Element;
+    /// Whether the grouping can change a result.
+    const ROUNDS: bool;
+
+    /// A quick test that is true only if combining would give `total` again.
+    #[inline(always)]
+    fn absorbs(_total: Self::Element, _value: Self::Element) -> bool {
+        false
+    }
 }
 
 pub struct Add<T>(PhantomData<T>);
@@ -43,7 +51,7 @@ pub struct Or<T>(PhantomData<T>);
 pub struct Xor<T>(PhantomData<T>);
 
 macro_rules! monoid {
-    ($op:ident<$type:ty>, $identity:expr, |$a:ident, $b:ident| $body:expr) => {
+    ($op:ident<$type:ty>, $identity:expr, rounds: $rounds:literal, |$a:ident, $b:ident| $body:expr $(, absorbs: $absorbs:expr)?) => {
         impl Combine for $op<$type> {
             type Element = $type;
 
@@ -55,21 +63,28 @@ macro_rules! monoid {
 
         impl Monoid for $op<$type> {
             const IDENTITY: $type = $identity;
+            const ROUNDS: bool = $rounds;
+            $(
+                #[inline(always)]
+                fn absorbs($a: $type, $b: $type) -> bool {
+                    $absorbs
+                }
+            )?
         }
     };
 }
 
 macro_rules! integers {
     ($($unsigned:ty, $signed:ty;)*) => {$(
-        monoid!(Add<$unsigned>, 0, |a, b| a.wrapping_add(b));
-        monoid!(Multiply<$unsigned>, 1, |a, b| a.wrapping_mul(b));
-        monoid!(And<$unsigned>, !0, |a, b| a & b);
-        monoid!(Or<$unsigned>, 0, |a, b| a | b);
-        monoid!(Xor<$unsigned>, 0, |a, b| a ^ b);
-        monoid!(Min<$unsigned>, <$unsigned>::MAX, |a, b| a.min(b));
-        monoid!(Max<$unsigned>, <$unsigned>::MIN, |a, b| a.max(b));
-        monoid!(Min<$signed>, <$signed>::MAX, |a, b| a.min(b));
-        monoid!(Max<$signed>, <$signed>::MIN, |a, b| a.max(b));
+        monoid!(Add<$unsigned>, 0, rounds: false, |a, b| a.wrapping_add(b));
+        monoid!(Multiply<$unsigned>, 1, rounds: false, |a, b| a.wrapping_mul(b));
+        monoid!(And<$unsigned>, !0, rounds: false, |a, b| a & b);
+        monoid!(Or<$unsigned>, 0, rounds: false, |a, b| a | b);
+        monoid!(Xor<$unsigned>, 0, rounds: false, |a, b| a ^ b);
+        monoid!(Min<$unsigned>, <$unsigned>::MAX, rounds: false, |a, b| a.min(b));
+        monoid!(Max<$unsigned>, <$unsigned>::MIN, rounds: false, |a, b| a.max(b));
+        monoid!(Min<$signed>, <$signed>::MAX, rounds: false, |a, b| a.min(b));
+        monoid!(Max<$signed>, <$signed>::MIN, rounds: false, |a, b| a.max(b));
     )*};
 }
 integers!(u8, i8; u16, i16; u32, i32; u64, i64;);
@@ -78,19 +93,19 @@ integers!(u8, i8; u16, i16; u32, i32; u64, i64;);
 // their bits is then -0, or a NaN.
 macro_rules! floats {
     ($($type:ty),*) => {$(
-        monoid!(Add<$type>, -0.0, |a, b| a + b);
-        monoid!(Multiply<$type>, 1.0, |a, b| a * b);
-        monoid!(Min<$type>, <$type>::INFINITY, |a, b| {
+        monoid!(Add<$type>, -0.0, rounds: true, |a, b| a + b);
+        monoid!(Multiply<$type>, 1.0, rounds: true, |a, b| a * b);
+        monoid!(Min<$type>, <$type>::INFINITY, rounds: false, |a, b| {
             let (one, other) = (if a < b { a } else { b }, if b < a { b } else { a });
             let least = <$type>::from_bits(one.to_bits() | other.to_bits());
             if a.is_nan() | b.is_nan() { a + b } else { least }
-        });
-        monoid!(Max<$type>, <$type>::NEG_INFINITY, |a, b| {
+        }, absorbs: a < b);
+        monoid!(Max<$type>, <$type>::NEG_INFINITY, rounds: false, |a, b| {
             let (one, other) = (if a > b { a } else { b }, if b > a { b } else { a });
             let most = <$type>::from_bits(one.to_bits() & other.to_bits());
             if a.is_nan() | b.is_nan() { a + b } else { most }
-        });
-        monoid!(Add<Complex<$type>>, Complex::new(-0.0, -0.0), |a, b| a + b);
+        }, absorbs: a > b);
+        monoid!(Add<Complex<$type>>, Complex::new(-0.0, -0.0), rounds: true, |a, b| a + b);
     )*};
 }
 floats!(f32, f64);

@@ -4,7 +4,6 @@ pub mod columns;
 pub mod combine;
 pub mod convert;
 pub mod half;
-pub mod nest;
 pub mod region;
 pub mod tasks;
 pub mod vector;

@@ -49,6 +49,12 @@ pub unsafe fn scan<M: Monoid>(
     // SAFETY: each line starts at `first` and takes `length` steps within its own item.
     unsafe {
         let (to, from) = (to.add(first), from.add(first));
+        if inner == 1 {
+            for at in items.map(|line| line * length) {
+                scan_line::<M>(to.add(at), from.add(at), initial, length, step);
+            }
+            return;
+        }
         for line in items.start / strips..items.end.div_ceil(strips) {
             let column = |item: usize| (item.saturating_sub(line * strips) * STRIP).min(inner);
             for columns in blocks(column(items.start)..column(items.end), COLUMNS) {
@@ -66,6 +72,7 @@ pub unsafe fn scan<M: Monoid>(
     }
 }
 
+#[inline(always)]
 unsafe fn scan_line<M: Monoid>(
     mut to: *mut M::Element,
     mut from: *const M::Element,
@@ -73,6 +80,19 @@ unsafe fn scan_line<M: Monoid>(
     length: usize,
     step: isize,
 ) {
+    if !M::ROUNDS || length <= 2 * GROUP {
+        for _ in 0..length {
+            // SAFETY: the caller vouches for `length` steps.
+            unsafe {
+                if !M::absorbs(before, *from) {
+                    before = M::combine(before, *from);
+                }
+                *to = before;
+            }
+            (to, from) = (to.wrapping_offset(step), from.wrapping_offset(step));
+        }
+        return;
+    }
     for chunk in blocks(0..length, CHUNK) {
         let mut within = M::IDENTITY;
         let mut group = |count: usize| {

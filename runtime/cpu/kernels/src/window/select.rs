@@ -1,5 +1,6 @@
 //! Select-and-scatter: each window picks an element, which then gets that window's update.
 
+use std::hint::select_unpredictable;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
@@ -10,7 +11,7 @@ use ferrule_ir::{ElementType, OpKind, Region};
 
 use super::geometry::{Taps, Windows, for_each_tap, for_each_window};
 use crate::indexing::BLOCK;
-use crate::indexing::update::{Update, Updater};
+use crate::indexing::update::{Updater, Updates};
 use crate::support::half::{Bf16, F16, Half};
 use crate::support::region::{CALL_COST, Callee};
 use crate::support::tasks::{Tasks, blocks, nanoseconds};
@@ -18,17 +19,16 @@ use crate::support::vector::vectorized;
 use crate::support::{Planner, by_size};
 
 /// Neighbouring windows of one form.
+#[derive(Clone, Copy)]
 struct Row<'a> {
     /// The elements of the first window, as offsets in the operand.
     taps: &'a [usize],
     /// The distance between neighbours.
     step: usize,
-    /// The position of the first window in the source.
-    position: usize,
 }
 
-/// Writes the update of each window in a row.
-type Pick = unsafe fn(Isa, *const u8, &Row<'_>, &mut [MaybeUninit<Update>]);
+/// Writes the offset of each window's pick.
+type Pick = unsafe fn(Isa, *const u8, &Row<'_>, &mut [MaybeUninit<usize>]);
 
 enum Selector {
     Native(Pick),
@@ -118,51 +118,55 @@ impl SelectAndScatter {
 
     unsafe fn scatter(&self, call: &Call<'_>, rows: Range<usize>, list: *mut usize) {
         let (last, outer) = self.windows.axes.split_last().expect("there is always an axis");
-        let mut updates = [MaybeUninit::<Update>::uninit(); 2 * BLOCK];
+        let [to, from] = &mut [[MaybeUninit::<usize>::uninit(); 2 * BLOCK]; 2];
         let mut pending = 0;
         // SAFETY: picks lie within the rows' images, and `pending` counts those written.
-        let flush = |updates: &[MaybeUninit<Update>]| unsafe {
-            self.updater.apply(call, &call.inputs[1..2], updates.assume_init_ref(), 1);
+        let flush = |to: &[MaybeUninit<usize>], from: &[MaybeUninit<usize>]| unsafe {
+            let (to, from) = (to.assume_init_ref(), from[..to.len()].assume_init_ref());
+            self.updater.apply(call, &call.inputs[1..2], Updates { to, from, length: 1 });
         };
         for_each_window(outer, rows, |row, outer| {
             let mut window = 0;
             while window < last.output && call.cancel.check().is_ok() {
-                let alike =
-                    if self.interior.contains(&window) { self.interior.end - window } else { 1 };
-                let count = alike.min(BLOCK);
+                let inside = self.interior.contains(&window);
+                let count = if inside { BLOCK.min(self.interior.end - window) } else { 1 };
                 // SAFETY: the list has room for any window's taps, which lie within the operand.
                 unsafe {
                     let taps = list_taps(list, outer, last.taps(window));
                     if !taps.is_empty() {
-                        let position = row * last.output + window;
-                        let row = Row { taps, step: last.stride, position };
-                        self.pick(call, &row, &mut updates[pending..pending + count]);
+                        self.pick(
+                            call,
+                            &Row { taps, step: last.stride },
+                            &mut to[pending..][..count],
+                        );
+                        for (index, from) in from[pending..][..count].iter_mut().enumerate() {
+                            from.write(row * last.output + window + index);
+                        }
                         pending += count;
                     }
                 }
                 if pending >= BLOCK {
-                    flush(&updates[..std::mem::take(&mut pending)]);
+                    flush(&to[..std::mem::take(&mut pending)], from);
                 }
                 window += count;
             }
         });
-        flush(&updates[..pending]);
+        flush(&to[..pending], from);
     }
 
-    unsafe fn pick(&self, call: &Call<'_>, row: &Row<'_>, updates: &mut [MaybeUninit<Update>]) {
-        // SAFETY: the caller vouches for as many windows as there are updates.
+    unsafe fn pick(&self, call: &Call<'_>, row: &Row<'_>, picks: &mut [MaybeUninit<usize>]) {
+        // SAFETY: the caller vouches for as many windows as there are picks.
         unsafe {
             let mut frame = match &self.selector {
-                Selector::Native(pick) => return pick(self.isa, call.inputs[0], row, updates),
+                Selector::Native(pick) => return pick(self.isa, call.inputs[0], row, picks),
                 Selector::General(callee) => callee.frame(call),
             };
-            for (index, update) in updates.iter_mut().enumerate() {
+            for (index, pick) in picks.iter_mut().enumerate() {
                 let mut taps = row.taps.iter().map(|tap| tap + index * row.step);
                 let first = taps.next().expect("empty windows were skipped");
-                let to = taps.fold(first, |best, tap| {
+                pick.write(taps.fold(first, |best, tap| {
                     if frame.compare(&call.inputs[..1], best, tap) { best } else { tap }
-                });
-                update.write(Update { to, from: row.position + index });
+                }));
             }
         }
     }
@@ -238,19 +242,25 @@ unsafe fn pick<T: Ordered, const MAX: bool>(
     isa: Isa,
     operand: *const u8,
     row: &Row<'_>,
-    updates: &mut [MaybeUninit<Update>],
+    picks: &mut [MaybeUninit<usize>],
 ) {
-    let operand = operand.cast::<T>();
+    let (Row { taps, step }, operand) = (*row, operand.cast::<T>());
+    // Offsets from the first tap fit 32 bits, as an image's size does.
+    let offsets = &mut [MaybeUninit::<u32>::uninit(); BLOCK][..picks.len()];
     // SAFETY: blocks are no longer than the row, whose windows the caller vouches for.
     unsafe {
-        vectorized!(
-            isa,
-            match (row.step, updates.len()) {
-                (1, 8..) => pick_row::<T, MAX, 8>(operand, row, 1, updates),
-                (2, 8..) => pick_row::<T, MAX, 8>(operand, row, 2, updates),
-                (step, _) => pick_row::<T, MAX, 1>(operand, row, step, updates),
+        vectorized!(isa, {
+            match (step, picks.len()) {
+                (1, 8..) => pick_row::<T, MAX, 8>(operand, taps, 1, offsets),
+                (2, 8..) => pick_row::<T, MAX, 8>(operand, taps, 2, offsets),
+                _ => pick_row::<T, MAX, 1>(operand, taps, step, offsets),
             }
-        );
+            let mut start = taps[0];
+            for (pick, offset) in picks.iter_mut().zip(offsets) {
+                pick.write(start + offset.assume_init() as usize);
+                start = start.wrapping_add(step);
+            }
+        });
     }
 }
 
@@ -258,17 +268,16 @@ unsafe fn pick<T: Ordered, const MAX: bool>(
 #[inline(always)]
 unsafe fn pick_row<T: Ordered, const MAX: bool, const N: usize>(
     operand: *const T,
-    row: &Row<'_>,
+    taps: &[usize],
     step: usize,
-    updates: &mut [MaybeUninit<Update>],
+    offsets: &mut [MaybeUninit<u32>],
 ) {
-    let Row { taps, position, .. } = *row;
-    let (first, length) = (taps[0], updates.len());
+    let (first, length) = (taps[0], offsets.len());
     for block in 0..length.div_ceil(N) {
         let at = (block * N).min(length - N);
         // SAFETY: the caller vouches for a row of at least `N` windows.
-        let load = |tap: usize, lane: usize| unsafe { *operand.add(tap + (at + lane) * step) };
-        // Offsets from the first tap fit 32 bits, as an image's size does.
+        let load =
+            |tap: usize, lane: usize| unsafe { *operand.add(tap + at * step).add(lane * step) };
         let (mut best, mut picked) = ([T::Value::default(); N], [0_u32; N]);
         for (lane, best) in best.iter_mut().enumerate() {
             *best = load(first, lane).value();
@@ -277,14 +286,10 @@ unsafe fn pick_row<T: Ordered, const MAX: bool, const N: usize>(
             for lane in 0..N {
                 let value = load(tap, lane).value();
                 let keep = if MAX { best[lane] >= value } else { best[lane] <= value };
-                best[lane] = std::hint::select_unpredictable(keep, best[lane], value);
-                picked[lane] =
-                    std::hint::select_unpredictable(keep, picked[lane], (tap - first) as u32);
+                best[lane] = select_unpredictable(keep, best[lane], value);
+                picked[lane] = select_unpredictable(keep, picked[lane], (tap - first) as u32);
             }
         }
-        for (lane, update) in updates[at..at + N].iter_mut().enumerate() {
-            let to = first + picked[lane] as usize + (at + lane) * step;
-            update.write(Update { to, from: position + at + lane });
-        }
+        offsets[at..at + N].write_copy_of_slice(&picked);
     }
 }

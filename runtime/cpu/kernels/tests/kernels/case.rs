@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use ferrule_core::{Cancel, Result};
 use ferrule_cpu_base::{Call, Isa, Pool, Target};
-use ferrule_cpu_kernels::{ElementFunction, plan};
+use ferrule_cpu_kernels::{ElementFunction, plan, plan_scatter_of_gather};
 use ferrule_interpreter::evaluate;
 use ferrule_ir::{
     Builder, Function, FunctionId, Id, Literal, Location, Module, OpKind, Region, Shape, Type,
@@ -50,6 +50,25 @@ impl Case {
     ) -> Self {
         let operands = inputs.len();
         Self::with_captures(kind, inputs, operands, &[], |builder, _| regions(builder))
+    }
+
+    /// A scatter whose updates are gathered. The inputs are the scatter's two, then the gather's.
+    pub fn fused(
+        scatter: OpKind,
+        gather: OpKind,
+        inputs: Vec<Literal>,
+        region: impl FnOnce(&mut Builder) -> Region,
+    ) -> Self {
+        let mut builder = Builder::default();
+        let open = builder.open_region();
+        let x: Values =
+            inputs.iter().map(|input| builder.parameter(input.shape().clone().into())).collect();
+        let updates = builder.add(gather, &x[2..], Vec::new(), &[]).unwrap()[0];
+        let regions = vec![region(&mut builder)];
+        let results = builder.add(scatter, &[x[0], x[1], updates], regions, &[]).unwrap();
+        let body = builder.close_region(open, x, results);
+        let function = builder.finish("main".into(), body, Location::default());
+        Self { function, inputs, compiled: Cell::new(false) }
     }
 
     pub fn new(kind: OpKind, inputs: Vec<Literal>) -> Self {
@@ -108,15 +127,19 @@ impl Case {
     }
 
     pub fn run(&self, isa: Isa, pool: &Pool, cancel: &Cancel) -> Result<Vec<Literal>> {
-        let (function, op) = (&self.function, &self.function.body.ops[0]);
-        let captures = &function.body.parameters[op.operands.len()..];
-        let kernel =
-            plan(function, op, captures, Target { isa, threads: pool.threads() }, &|region| {
-                self.compiled.set(true);
-                let mut body = region.clone();
-                body.parameters.extend_from_slice(captures);
-                Ok(Box::new(Interpreted(module(Function { body, ..function.clone() }))))
-            })?;
+        let (function, target) = (&self.function, Target { isa, threads: pool.threads() });
+        let (op, earlier) = function.body.ops.split_last().unwrap();
+        let captures = &function.body.parameters[op.operands.len() + earlier.len()..];
+        let compile = |region: &Region| -> Result<Box<dyn ElementFunction>> {
+            self.compiled.set(true);
+            let mut body = region.clone();
+            body.parameters.extend_from_slice(captures);
+            Ok(Box::new(Interpreted(module(Function { body, ..function.clone() }))))
+        };
+        let kernel = match earlier {
+            [gather] => plan_scatter_of_gather(function, op, gather, captures, target, &compile)?,
+            _ => plan(function, op, captures, target, &compile)?,
+        };
         let shapes: Vec<_> = op.results.iter().map(|&result| function.shape(result)).collect();
         let mut inputs: Vec<_> = self.inputs.iter().map(Memory::of).collect();
         let mut outputs: Vec<_> = shapes.iter().map(|shape| Memory::for_shape(shape)).collect();

@@ -1,3 +1,5 @@
+use std::collections::HashMap;
+
 use fastrand::Rng;
 use ferrule_ir::ElementType::{self, F32, S32};
 use ferrule_ir::op::{BinaryOp, IndexingAxes};
@@ -167,5 +169,30 @@ fn threads_keep_the_order_of_a_scatters_sums() {
         });
         case.check();
         assert!(!case.compiled.get());
+    }
+}
+
+#[test]
+fn scatter_of_a_gather() {
+    let rng = &mut Rng::with_seed(3);
+    let mut pairs = vec![[[50, 31], [70, 31]].map(|table| rows(rng, table, 1500))];
+    let mut waiting = HashMap::new();
+    while pairs.len() < 300 {
+        let next = any_indexing(rng);
+        match waiting.remove(&next.dense) {
+            Some(other) if next.dense.iter().product::<usize>() > 3 => pairs.push([other, next]),
+            _ => drop(waiting.insert(next.dense.clone(), next)),
+        }
+    }
+    for [to, from] in pairs {
+        let inputs = vec![
+            uniform(rng, F32, &to.operand),
+            to.indices,
+            uniform(rng, F32, &from.operand),
+            from.indices,
+        ];
+        let gather = OpKind::Gather { axes: from.axes, slice_sizes: from.slice_sizes };
+        let add = |builder: &mut _| combiner(builder, F32, BinaryOp::Add);
+        Case::fused(OpKind::Scatter { axes: to.axes }, gather, inputs, add).check();
     }
 }
