@@ -107,6 +107,17 @@ impl Body {
     /// The steps that `roots` need, which it renumbers, with every float product that only one
     /// sum or difference reads contracted into a `MulAdd`.
     pub fn finish(&self, roots: &mut [ScalarId]) -> Body {
+        self.finish_waiting_for(roots, &[])
+    }
+
+    /// As [`finish`](Self::finish), where the `late` values arrive after all others. Of the two
+    /// products in a sum, the one that is ready last is contracted.
+    pub fn finish_waiting_for(&self, roots: &mut [ScalarId], late: &[ScalarId]) -> Body {
+        let mut depth = IdMap::filled(self.steps().len(), 0);
+        late.iter().for_each(|&id| depth[id] = self.steps().len());
+        for (id, (step, _)) in self.steps().iter() {
+            depth[id] = step.operands().map(|operand| depth[operand] + 1).fold(depth[id], Ord::max);
+        }
         let uses = self.count_uses(roots);
         let factors = |id| match self.step(id) {
             Scalar::Binary(Binary::Mul, a, b) if uses[id] == 1 => Some((a, b)),
@@ -123,9 +134,8 @@ impl Body {
                 true => body.fold(Scalar::Unary(Unary::Negate, new(id)), lane),
                 false => new(id),
             };
-            // Of two products, the later is likelier to be the one that the sum waits for.
             let step = match (factors(x), factors(y)) {
-                (Some((a, b)), other) if other.is_none() || x > y => {
+                (Some((a, b)), other) if other.is_none() || depth[x] > depth[y] => {
                     Scalar::MulAdd(new(a), new(b), signed(y))
                 }
                 (_, Some((a, b))) => Scalar::MulAdd(new(a), signed(b), new(x)),

@@ -1,9 +1,9 @@
 //! Scalar code with memory and control flow.
 
-use ferrule_compiler::scalar::{Body, Cast, Lane, Scalar, ScalarId, half_cast};
+use ferrule_compiler::scalar::{Body, Cast, Lane, Scalar, ScalarId, Unary, half_cast};
 use ferrule_cpu_math::{Schedule, expand_step, shortcuts};
 use ferrule_ir::Literal;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A function of an array of input addresses and an array of output addresses.
 ///
@@ -17,8 +17,15 @@ pub struct Program {
     pub scratch_bytes: usize,
     /// The constants whose addresses the steps hold.
     pub literals: Vec<Literal>,
+}
+
+/// The steps that are not simply computed after their operands.
+#[derive(Default)]
+pub struct Strategy {
     /// The `Select`s that must compute only the operand that they choose.
     pub branches: FxHashSet<ScalarId>,
+    /// For some elementary functions, all the steps that can share a vector with them.
+    pub packs: FxHashMap<ScalarId, Vec<ScalarId>>,
 }
 
 /// Statements in order, and the values that they hand on.
@@ -39,6 +46,18 @@ pub enum Statement {
     /// Defines `results` by the arm at `index`, or by the last arm if there is no such arm.
     /// `mark` is an input that separates the steps made before the switch from the rest.
     Switch { mark: ScalarId, index: ScalarId, arms: Vec<Block>, results: Vec<ScalarId> },
+}
+
+impl Statement {
+    /// The values that must be computed before it starts.
+    pub fn reads(&self) -> Vec<ScalarId> {
+        match self {
+            Self::Load { address, .. } => vec![*address],
+            Self::Store { value, address, .. } => vec![*value, *address],
+            Self::Loop { initial, .. } => initial.clone(),
+            Self::Switch { index, .. } => vec![*index],
+        }
+    }
 }
 
 impl Block {
@@ -63,6 +82,16 @@ impl Block {
             }
         }
         self.results.iter_mut().for_each(visit);
+    }
+
+    /// Finds the floats that each trip of a loop hands to the next, and so has to wait for.
+    fn carried_floats(&self, body: &Body, found: &mut Vec<ScalarId>) {
+        for statement in &self.statements {
+            if let Statement::Loop { variables, body: block, .. } = statement {
+                found.extend(variables.iter().filter(|&&id| body.lane(id).is_float()));
+                block.carried_floats(body, found);
+            }
+        }
     }
 
     fn drop_loads(&mut self, is_unused: &dyn Fn(ScalarId) -> bool) {
@@ -90,14 +119,25 @@ impl Program {
         let uses = self.body.count_uses(&roots);
         // A load's own statement is one use.
         self.code.drop_loads(&|value| uses[value] == 1);
-        self.replace_body(Body::finish);
+        let mut carried = Vec::new();
+        self.code.carried_floats(&self.body, &mut carried);
+        self.replace_body(|body, roots| body.finish_waiting_for(roots, &carried));
     }
 
-    /// Writes out the steps that are no instruction, where that beats calling a function.
-    pub fn expand(&mut self, has_fma: bool) {
-        let mut branches = FxHashSet::default();
+    /// Writes out the steps that are no instruction, where that beats calling a function, but for
+    /// those that are to be computed in packs.
+    pub fn expand(&mut self, has_fma: bool) -> Strategy {
+        let mut strategy = Strategy::default();
+        // Every processor that has a fused multiply-add has the vector instructions for packs.
+        let packs = if has_fma { find_packs(&self.body) } else { FxHashMap::default() };
+        let mut renamed = FxHashMap::<ScalarId, Vec<ScalarId>>::default();
         self.replace_body(|old, roots| {
             old.rewrite(roots, |body, step, lane, new| {
+                if let Some(&leader) = packs.get(&step) {
+                    let value = body.push(step.map(new), lane);
+                    renamed.entry(leader).or_default().push(value);
+                    return value;
+                }
                 let step = step.map(new);
                 if let Scalar::Cast(op @ (Cast::FromHalf | Cast::ToHalf), x) = step {
                     return body.with_terms(|terms| half_cast(op, terms.get(x)).id());
@@ -106,12 +146,15 @@ impl Program {
                 let cases = if has_fma { shortcuts(body, step) } else { Vec::new() };
                 for [condition, shortcut] in cases.into_iter().rev() {
                     value = body.push(Scalar::Select(condition, shortcut, value), lane);
-                    branches.insert(value);
+                    strategy.branches.insert(value);
                 }
                 value
             })
         });
-        self.branches = branches;
+        for pack in renamed.into_values() {
+            strategy.packs.extend(pack.iter().map(|&member| (member, pack.clone())));
+        }
+        strategy
     }
 
     fn roots(&mut self) -> Vec<ScalarId> {
@@ -128,6 +171,33 @@ impl Program {
         self.bases.iter_mut().for_each(&mut rename);
         self.code.visit(&mut rename);
     }
+}
+
+/// Groups neighbouring applications of one function that do not depend on each other, as many as
+/// fit 128 bits. Gives the first member of each step's group.
+fn find_packs(body: &Body) -> FxHashMap<Scalar, ScalarId> {
+    use Unary::{Cbrt, Erf, Exp, Expm1, Log, Log1p, Logistic, Tanh};
+    let mut packs: Vec<Vec<ScalarId>> = Vec::new();
+    let mut open = FxHashMap::<(Unary, Lane), usize>::default();
+    for (id, &(step, lane)) in body.steps().iter() {
+        let Scalar::Unary(op, operand) = step else { continue };
+        if !matches!(
+            (op, lane),
+            (Cbrt | Exp | Expm1 | Log | Log1p | Logistic | Tanh, _) | (Erf, Lane::F32)
+        ) {
+            continue;
+        }
+        let width = (128 / lane.bits()) as usize;
+        match open.get(&(op, lane)).map(|&number| &mut packs[number]) {
+            Some(pack) if pack.len() < width && operand < pack[0] => pack.push(id),
+            _ => {
+                open.insert((op, lane), packs.len());
+                packs.push(vec![id]);
+            }
+        }
+    }
+    let shared = packs.iter().filter(|pack| pack.len() > 1);
+    shared.flat_map(|pack| pack.iter().map(|&id| (body.step(id), pack[0]))).collect()
 }
 
 /// Adds a value that a statement is to define.

@@ -5,6 +5,7 @@ use cranelift_codegen::ir::{self, InstBuilder, InstructionData, MemFlagsData, Op
 use ferrule_compiler::scalar::{Binary, Cast, Lane, Predicate, Scalar, ScalarId, Unary};
 use ferrule_core::Result;
 
+use super::packs::vector_of;
 use super::{Emitter, type_of};
 
 /// There, a `select` of floats is a jump, and moving a float to an integer register is slow.
@@ -130,7 +131,7 @@ impl Emitter<'_> {
         })
     }
 
-    fn logic(&mut self, op: Binary, a: Value, b: Value) -> Value {
+    pub(super) fn logic(&mut self, op: Binary, a: Value, b: Value) -> Value {
         match op {
             Binary::And => self.cursor.ins().band(a, b),
             Binary::Or => self.cursor.ins().bor(a, b),
@@ -203,7 +204,7 @@ impl Emitter<'_> {
             }
             _ if !(X86 && lane.is_float()) => None,
             Scalar::Compare(predicate, a, b) if self.body.lane(a) == lane => {
-                let vector = if lane == Lane::F32 { ir::types::F32X4 } else { ir::types::F64X2 };
+                let vector = vector_of(lane);
                 let [a, b] = [a, b].map(|id| {
                     let scalar = self.operand(id);
                     self.cursor.ins().splat(vector, scalar)
@@ -262,7 +263,7 @@ impl Emitter<'_> {
     }
 }
 
-fn conditions(predicate: Predicate) -> (IntCC, FloatCC) {
+pub fn conditions(predicate: Predicate) -> (IntCC, FloatCC) {
     match predicate {
         Predicate::Eq => (IntCC::Equal, FloatCC::Equal),
         Predicate::Ne => (IntCC::NotEqual, FloatCC::NotEqual),

@@ -2,19 +2,21 @@
 
 mod calls;
 mod instructions;
+mod packs;
+mod placement;
 
 use std::sync::atomic::AtomicBool;
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self, AbiParam, BlockArg, InstBuilder, MemFlagsData, Value, types};
-use ferrule_compiler::scalar::{Body, Lane, Scalar, ScalarId};
+use ferrule_compiler::scalar::{Body, Lane, ScalarId};
 use ferrule_core::Result;
 use ferrule_ir::{IdMap, Literal};
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use crate::code::{Code, Machine};
-use crate::program::{Block, Program, Statement};
+use crate::program::{Block, Program, Statement, Strategy};
 
 const ADDRESS: ir::Type = types::I64;
 
@@ -33,11 +35,11 @@ pub struct Compiled {
 impl Compiled {
     pub fn new(mut program: Program) -> Result<Self> {
         let machine = Machine::host()?;
-        program.expand(machine.has_fma);
+        let strategy = program.expand(machine.has_fma);
         let body = Box::new(program.body);
         let mut function = ir::Function::new();
         function.signature = signature(machine, &[ADDRESS; 4], &[types::I8]);
-        let mut emitter = Emitter::new(machine, &mut function, &body, program.branches);
+        let mut emitter = Emitter::new(machine, &mut function, &body, strategy);
         emitter.function(&mut program.code, program.bases, program.scratch_bytes)?;
         let floats = emitter.floats;
         let code = Code::compile(&*machine.isa, function)?;
@@ -86,11 +88,14 @@ struct Emitter<'a> {
     machine: &'a Machine,
     cursor: FuncCursor<'a>,
     body: &'a Body,
-    branches: FxHashSet<ScalarId>,
+    strategy: Strategy,
     /// The steps that have been computed on every path to the cursor.
     values: IdMap<ScalarId, Option<Value>>,
     /// The keys of `values`, in the order of their coming.
     computed: Vec<ScalarId>,
+    /// The floats that the enclosing loops never change. They too are operands in memory, which
+    /// leaves the registers to the values that the next trip is waiting for.
+    parked: FxHashMap<ScalarId, ir::StackSlot>,
     floats: Vec<u64>,
     /// The function's own.
     parameters: [Value; 4],
@@ -103,7 +108,7 @@ impl<'a> Emitter<'a> {
         machine: &'a Machine,
         function: &'a mut ir::Function,
         body: &'a Body,
-        branches: FxHashSet<ScalarId>,
+        strategy: Strategy,
     ) -> Self {
         let entry = function.dfg.make_block();
         let parameters = [(); 4].map(|()| function.dfg.append_block_param(entry, ADDRESS));
@@ -113,9 +118,10 @@ impl<'a> Emitter<'a> {
             machine,
             cursor,
             body,
-            branches,
+            strategy,
             values: IdMap::filled(body.steps().len(), None),
             computed: Vec::new(),
+            parked: FxHashMap::default(),
             floats: Vec::new(),
             parameters,
             request: None,
@@ -190,7 +196,15 @@ impl<'a> Emitter<'a> {
     }
 
     fn block(&mut self, block: &mut Block) -> Result<()> {
-        block.statements.iter_mut().try_for_each(|statement| self.statement(statement))
+        let mut early = self.steps_in_order(block).into_iter().peekable();
+        for statement in &mut block.statements {
+            let last = statement.reads().into_iter().max();
+            while let Some(id) = early.next_if(|&id| Some(id) <= last && self.can_start(id)) {
+                self.value(id)?;
+            }
+            self.statement(statement)?;
+        }
+        early.try_for_each(|id| self.value(id).map(drop))
     }
 
     /// Emits a block that ends by handing its results to `label`.
@@ -220,7 +234,9 @@ impl<'a> Emitter<'a> {
             }
             Statement::Loop { variables, initial, test, body } => {
                 let invariant = self.computable();
-                self.hoist([&mut *test, body], &|id| invariant[id])?;
+                let outside = self.hoist([&mut *test, body], &|id| invariant[id])?;
+                let parked = self.parked.clone();
+                outside.into_iter().for_each(|id| self.park(id));
                 let head = self.label(variables);
                 self.jump(head, initial)?;
                 self.start(head, variables);
@@ -229,6 +245,7 @@ impl<'a> Emitter<'a> {
                 let done = self.branch(goes_on);
                 self.poll();
                 self.block_to(body, head)?;
+                self.parked = parked;
                 self.start(done, &[]);
             }
             Statement::Switch { mark, index, arms, results } => {
@@ -263,85 +280,11 @@ impl<'a> Emitter<'a> {
         self.cursor.func.layout.set_cold(block);
     }
 
-    /// Whether each step depends only on inputs that are defined by now.
-    fn computable(&self) -> IdMap<ScalarId, bool> {
-        let mut computable = IdMap::default();
-        for (id, &(step, _)) in self.body.steps().iter() {
-            computable.push(match step {
-                Scalar::Input(_) => self.is_ready(id),
-                _ => step.operands().all(|operand| computable[operand]),
-            });
-        }
-        computable
-    }
-
-    /// Computes now the steps that `blocks` need and that `belongs_outside` them.
-    fn hoist<'b>(
-        &mut self,
-        blocks: impl IntoIterator<Item = &'b mut Block>,
-        belongs_outside: &dyn Fn(ScalarId) -> bool,
-    ) -> Result<()> {
-        let (mut pending, mut seen) = (Vec::new(), FxHashSet::default());
-        blocks.into_iter().for_each(|block| block.visit(&mut |id| pending.push(*id)));
-        while let Some(id) = pending.pop() {
-            if !seen.insert(id) || self.is_ready(id) {
-                continue;
-            }
-            if belongs_outside(id) {
-                self.value(id)?;
-            } else {
-                pending.extend(self.body.step(id).operands());
-            }
-        }
-        Ok(())
-    }
-
-    fn is_ready(&self, id: ScalarId) -> bool {
-        self.values[id].is_some() || self.body.known_bits(id).is_some()
-    }
-
-    /// Computes a step, after those that it needs. Going depth first keeps few values alive.
-    fn value(&mut self, wanted: ScalarId) -> Result<Value> {
-        let mut pending = vec![wanted];
-        while let Some(&id) = pending.last() {
-            let (step, branches) = (self.body.step(id), self.branches.contains(&id));
-            let mut needed = step.operands().take(if branches { 1 } else { 3 });
-            if self.is_ready(id) {
-                pending.pop();
-            } else if let Some(operand) = needed.find(|&operand| !self.is_ready(operand)) {
-                pending.push(operand);
-            } else if let (true, Scalar::Select(condition, yes, no)) = (branches, step) {
-                self.choose(id, condition, yes, no)?;
-            } else {
-                let value = self.instruction(id)?;
-                self.define(&[id], &[value]);
-            }
-        }
-        Ok(self.operand(wanted))
-    }
-
-    /// A `Select` that computes only what it chooses. The last of a chain of them is rarely needed.
-    fn choose(
-        &mut self,
-        id: ScalarId,
-        condition: ScalarId,
-        yes: ScalarId,
-        no: ScalarId,
-    ) -> Result<()> {
-        let (condition, done) = (self.operand(condition), self.label(&[id]));
-        let otherwise = self.branch(condition);
-        self.scoped(|this| this.jump(done, &[yes]))?;
-        self.start(otherwise, &[]);
-        if !self.branches.contains(&no) {
-            self.make_cold();
-        }
-        self.scoped(|this| this.jump(done, &[no]))?;
-        self.start(done, &[id]);
-        Ok(())
-    }
-
     /// A step that is ready. A constant is made anew for each use, so that it holds no register.
     fn operand(&mut self, id: ScalarId) -> Value {
+        if let Some(&slot) = self.parked.get(&id) {
+            return self.cursor.ins().stack_load(ADDRESS, type_of(self.body.lane(id)), slot, 0);
+        }
         let (Some(bits), lane) = (self.body.known_bits(id), self.body.lane(id)) else {
             return self.values[id].expect("operands come first, and statements define inputs");
         };

@@ -177,7 +177,6 @@ impl<'a> Lowering<'a> {
             bases: self.bases,
             scratch_bytes: self.scratch_bytes,
             literals: self.buffers.into_iter().filter_map(Buffer::into_literal).collect(),
-            branches: FxHashSet::default(),
         };
         program.finish();
         (program, self.ops)
