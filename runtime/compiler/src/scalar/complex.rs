@@ -71,6 +71,7 @@ impl<'a> Complex<'a> {
             BinaryOp::Multiply => self * other,
             BinaryOp::Max => self.extreme(other, Direction::Ge, Direction::Lt),
             BinaryOp::Min => self.extreme(other, Direction::Le, Direction::Gt),
+            BinaryOp::Divide if other.im.known() == Some(0) => self.map(|part| part / other.re),
             BinaryOp::Divide => in_f64(Self::divide),
             BinaryOp::Power => in_f64(Self::power),
             BinaryOp::Atan2 => in_f64(Self::atan2),

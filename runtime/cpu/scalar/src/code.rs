@@ -7,9 +7,10 @@ use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{Context, ir};
 use ferrule_core::{Error, Result};
+use ferrule_cpu_base::Isa;
 use memmap2::{Mmap, MmapMut};
 
-/// This processor, as Cranelift sees it.
+/// This processor, as Cranelift sees it. `FERRULE_CPU_ISA=portable` hides its extensions.
 pub struct Machine {
     pub isa: OwnedTargetIsa,
     /// Whether a fused multiply-add is an instruction.
@@ -36,7 +37,7 @@ impl Machine {
         ] {
             flags.set(name, value).map_err(failure)?;
         }
-        let isa = cranelift_native::builder()
+        let isa = cranelift_native::builder_with_options(Isa::choose()? != Isa::Portable)
             .map_err(|cause| Error::unimplemented(format!("no code generator: {cause}")))?
             .finish(settings::Flags::new(flags))
             .map_err(failure)?;
