@@ -153,7 +153,11 @@ impl Bench {
             best_time(1, || self.pool.for_each(threads, &|task, _| work(task)))
         };
         println!("{threads} threads, {}", isa.name());
-        println!("empty fork and join: {:.0} ns", 1e9 * on_all(&|_| ()));
+        let pause = |_| {
+            let start = Instant::now();
+            while start.elapsed() < Duration::from_micros(5) {}
+        };
+        println!("fork and join: {:.0} ns", 1e9 * (on_all(&pause) - best_time(1, || pause(0))));
         if let Some(operations) = multiply_adds(isa) {
             let seconds = on_all(&|_| _ = multiply_adds(isa));
             println!(

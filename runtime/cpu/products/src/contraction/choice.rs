@@ -309,6 +309,14 @@ impl Nest {
         }
     }
 
+    /// Roughly the number of different elements in a tensor.
+    pub fn stored(&self, tensor: usize) -> f64 {
+        let axes = [&self.batch, &self.rows, &self.columns, &self.depth]
+            .into_iter()
+            .flat_map(|group| &group.0);
+        axes.filter(|axis| axis.strides[tensor] != 0).map(|axis| axis.size as f64).product()
+    }
+
     /// Cycles for each element of an operand, in a method that cannot multiply while it waits.
     fn wait_for(&self, free: &Group, tensor: usize) -> f64 {
         let element = self.elements[tensor] as f64;
