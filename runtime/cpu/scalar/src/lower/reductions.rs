@@ -7,8 +7,8 @@ use ferrule_ir::{Op, OpKind, Region};
 use super::index::{self, offset, other_axes, pick, unpad};
 use super::{Lowered, Lowering, Tensor, Typed, accumulator};
 
-/// The positions of the elements that make one result. `None` is padding.
-type Group = Vec<Option<usize>>;
+/// The positions of the elements that make one result. Padding and holes take no part.
+type Group = Vec<usize>;
 
 impl Lowering<'_> {
     pub(super) fn reduce(
@@ -23,7 +23,7 @@ impl Lowering<'_> {
         self.reduce_groups(op, operands, &|index| {
             let start = offset(&strides, &kept, index);
             let members = index::all(&pick(shape.dims(), &reduced))?;
-            Ok(members.map(|member| Some(start + offset(&strides, &reduced, &member))).collect())
+            Ok(members.map(|member| start + offset(&strides, &reduced, &member)).collect())
         })
     }
 
@@ -44,7 +44,7 @@ impl Lowering<'_> {
                 };
                 unpad(dims, spread, layout)
             };
-            Ok(index::all(&sizes)?.map(|member| source(&member)).collect())
+            Ok(index::all(&sizes)?.filter_map(|member| source(&member)).collect())
         })
     }
 
@@ -61,8 +61,8 @@ impl Lowering<'_> {
             let group = group_at(&index)?;
             self.spend(1 + group.len())?;
             let mut rows = Vec::new();
-            for member in [None].into_iter().chain(group) {
-                let (tensors, position) = member.map_or((initial, 0), |at| (inputs, at));
+            let members = group.into_iter().map(|position| (inputs, position));
+            for (tensors, position) in [(initial, 0)].into_iter().chain(members) {
                 let row = tensors.iter().map(|tensor| self.read_typed(tensor, position));
                 rows.push(row.collect::<Lowered<_>>()?);
             }

@@ -1,36 +1,67 @@
 //! Whole regions as scalars.
 
-use ferrule_core::{Cancel, Code};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use ferrule_core::host::{Alias, Frame, HostCompiler, HostProgram, ProgramInfo};
+use ferrule_core::{Cancel, Code, Result};
+use ferrule_cpu_base::{Call, Kernel, Pool};
 use ferrule_cpu_scalar::{ScalarFunction, small_region};
-use ferrule_ir::{ElementType, Literal, Shape};
-use ferrule_test_programs::random::Program;
-use ferrule_test_programs::{Tolerance, compare};
+use ferrule_interpreter::Interpreter;
+use ferrule_ir::{ElementType, Literal, Module, Shape};
+use ferrule_test_programs::{Backend, Tolerance, compare, op_files, random};
 
 use crate::{Memory, parse, run};
 
+/// Compiles the programs that are small, which it counts, and interprets the rest.
+struct SmallPrograms(Arc<AtomicUsize>);
+
+impl HostCompiler for SmallPrograms {
+    fn compile(
+        &self,
+        module: &Module,
+        aliases: &[Alias],
+        cancel: &Cancel,
+    ) -> Result<Box<dyn HostProgram>> {
+        let function = ferrule_compiler::expand(module, cancel)?;
+        let Some(kernel) = small_region(&function, &function.body, &[])? else {
+            return Interpreter.compile(module, aliases, cancel);
+        };
+        self.0.fetch_add(1, Ordering::Relaxed);
+        Ok(Box::new(SmallProgram(kernel)))
+    }
+}
+
+struct SmallProgram(Box<dyn Kernel>);
+
+impl HostProgram for SmallProgram {
+    fn info(&self) -> ProgramInfo {
+        ProgramInfo::default()
+    }
+
+    unsafe fn run(&self, frame: &Frame<'_>) -> Result<()> {
+        let &Frame { parameters: inputs, results: outputs, temp: scratch, cancel, .. } = frame;
+        // SAFETY: the frame holds the region's parameters and results, which may overlap.
+        unsafe { self.0.run(&Call { inputs, outputs, scratch, pool: &Pool::new(1), cancel }) }
+    }
+}
+
+fn count_small_programs(check: impl FnOnce(Backend)) -> usize {
+    let count = Arc::default();
+    check(Backend::new("scalars", SmallPrograms(Arc::clone(&count))));
+    count.load(Ordering::Relaxed)
+}
+
 #[test]
 fn random_programs_match_the_interpreter() {
-    let seeds = std::env::var("FERRULE_SCALAR_SEEDS").map_or(150, |count| count.parse().unwrap());
-    let mut compiled = 0;
-    for seed in 0..seeds {
-        let program = Program::generate(seed);
-        let function = ferrule_compiler::expand(&program.module(), &Cancel::default()).unwrap();
-        let Some(kernel) = small_region(&function, &function.body, &[]).unwrap() else { continue };
-        compiled += 1;
-        let expected = program.expected();
-        let mut inputs: Vec<_> = program.arguments.iter().map(Memory::holding).collect();
-        let mut outputs: Vec<_> = expected.iter().map(|x| Memory::new(x.shape())).collect();
-        // SAFETY: these are the function's parameters and results.
-        unsafe { run(&*kernel, &mut inputs, &mut outputs, &Cancel::default()) }.unwrap();
-        for ((got, want), id) in outputs.iter().zip(&expected).zip(&program.function.body.results) {
-            if let Err(why) = compare(&got.literal(), want, Tolerance::Absolute(program.errors[id]))
-            {
-                panic!("seed {seed}: {why}\n{program}");
-            }
-        }
-    }
-    println!("{compiled} of {seeds} programs are small");
-    assert!(compiled >= seeds / 10, "only {compiled} programs are small");
+    let compiled = count_small_programs(|backend| random::check(&[vec![backend]], 0..100));
+    assert!(compiled >= 20, "only {compiled} programs are small");
+}
+
+#[test]
+fn op_files_give_their_results() {
+    let compiled = count_small_programs(|backend| op_files::check(&[backend]));
+    assert!(compiled >= 100, "only {compiled} programs are small");
 }
 
 #[test]
