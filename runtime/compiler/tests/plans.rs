@@ -76,8 +76,8 @@ fn attention_keeps_its_scores_out_of_memory() {
          }",
         0,
     );
-    assert_eq!(outline(&lines), ["rows", "  dot", "  nest", "  nest", "  dot"]);
-    assert_eq!(lines[5], "temp: 0 bytes");
+    assert_eq!(outline(&lines), ["rows", "  dot", "  rows", "    nest", "    nest", "  dot"]);
+    assert_eq!(lines[6], "temp: 0 bytes");
 }
 
 #[test]

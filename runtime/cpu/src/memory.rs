@@ -12,8 +12,9 @@ pub enum Base {
     Temp,
     /// The program's constant at this position.
     Constant(usize),
-    /// The thread's scratch, where only the rows in hand exist.
+    /// The thread's scratch, where only the rows that the group at this depth has in hand exist.
     Local {
+        depth: usize,
         row_bytes: usize,
     },
     /// Nothing: the offset is a number, not an address.
@@ -76,18 +77,27 @@ pub struct Memory<'a> {
     temp: *mut u8,
     constants: &'a [Constant],
     locals: *mut u8,
-    first_row: usize,
+    /// For a group and for one within it.
+    first_rows: [usize; 2],
 }
 
 impl<'a> Memory<'a> {
     pub fn new(frame: &Frame<'a>, constants: &'a [Constant]) -> Self {
         let Frame { parameters, results, temp, .. } = *frame;
-        Self { parameters, results, temp, constants, locals: std::ptr::null_mut(), first_row: 0 }
+        Self {
+            parameters,
+            results,
+            temp,
+            constants,
+            locals: std::ptr::null_mut(),
+            first_rows: [0; 2],
+        }
     }
 
-    /// The view from a thread that keeps the rows from `first_row` on at `locals`.
-    pub fn with_rows(self, locals: *mut u8, first_row: usize) -> Self {
-        Self { locals, first_row, ..self }
+    /// The view from a thread whose scratch is `locals`, with a block of rows in hand.
+    pub fn with_rows(mut self, locals: *mut u8, depth: usize, first_row: usize) -> Self {
+        self.first_rows[depth] = first_row;
+        Self { locals, ..self }
     }
 
     #[inline]
@@ -97,7 +107,9 @@ impl<'a> Memory<'a> {
             Base::Result(position) => self.results[position],
             Base::Temp => self.temp,
             Base::Constant(position) => self.constants[position].bytes().as_ptr().cast_mut(),
-            Base::Local { row_bytes } => self.locals.wrapping_sub(self.first_row * row_bytes),
+            Base::Local { depth, row_bytes } => {
+                self.locals.wrapping_sub(self.first_rows[depth] * row_bytes)
+            }
             Base::Zero => std::ptr::null_mut(),
         };
         start.wrapping_offset(offset)

@@ -23,24 +23,27 @@ impl<'p> Places<'p> {
         self.plan.buffers[buffer].bytes
     }
 
-    /// Puts the rows in hand of a local buffer at `offset` in each thread's scratch.
-    pub fn make_local(&mut self, buffer: BufferId, offset: usize, row_bytes: usize) {
-        self.known
-            .insert(buffer, Fixed { base: Base::Local { row_bytes }, offset: offset as isize });
+    /// Whether a buffer has memory of its own, and is not within another's.
+    pub fn stands_alone(&self, buffer: BufferId) -> bool {
+        self.plan.resolve(buffer.into()).buffer == buffer
+    }
+
+    /// Gives a group's local buffer its place.
+    pub fn set(&mut self, buffer: BufferId, place: Fixed) {
+        self.known.insert(buffer, place);
     }
 
     pub fn fixed(&mut self, address: impl Into<Address>) -> Fixed {
-        let Address { buffer, offset } = address.into();
+        let Address { buffer, offset } = self.plan.resolve(address.into());
         let start = self.known.get(&buffer).copied().unwrap_or_else(|| {
-            let (home, offset) = self.plan.resolve(buffer.into());
-            let base = match home {
+            let base = match &self.plan.buffers[buffer].home {
                 &Home::Parameter(position) => Base::Parameter(position),
                 &Home::Result(position) => Base::Result(position),
                 Home::Temp => Base::Temp,
                 Home::Constant(literal) => return self.constant(buffer, literal),
                 Home::None | Home::Within(_) => unreachable!("the plan places what its steps use"),
             };
-            Fixed { base, offset: offset as isize }
+            Fixed { base, offset: 0 }
         });
         Fixed { offset: start.offset + offset as isize, ..start }
     }

@@ -21,6 +21,7 @@ pub struct Batched {
 pub enum Member {
     Loop(Box<Loop>),
     Product(Box<Batched>),
+    Group(RowGroup),
 }
 
 pub struct RowGroup {
@@ -28,6 +29,8 @@ pub struct RowGroup {
     pub rows: usize,
     /// The rows that one thread has in hand at a time.
     pub block: usize,
+    /// 1 within another group, whose scratch it shares, and otherwise 0.
+    pub depth: usize,
     /// The size of one block of the local buffers.
     pub local_bytes: usize,
     /// Those, and the products' scratch.
@@ -69,6 +72,7 @@ impl RowGroup {
     pub fn cost(&self) -> u64 {
         let costs = self.members.iter().map(|member| match member {
             Member::Loop(nest) => nest.cost(),
+            Member::Group(group) => group.cost(),
             Member::Product(product) => {
                 product.kernel.cost().saturating_mul(product.entries() as u64)
             }
@@ -87,35 +91,40 @@ impl RowGroup {
             run.pool.for_each(blocks.div_ceil(each), &|task, thread| {
                 let run = *shared.get();
                 let scratch = run.scratch.add(thread * self.thread_bytes);
-                for block in
-                    (task * each..blocks.min((task + 1) * each)).take_while(|_| !run.is_cancelled())
-                {
-                    self.run_block(
-                        block * self.block..self.rows.min((block + 1) * self.block),
-                        scratch,
-                        run,
-                    );
-                }
+                let rows = task * each * self.block..self.rows.min((task + 1) * each * self.block);
+                self.run_rows(&run.memory, rows, scratch, run);
             });
         }
         run.cancel.check()
     }
 
-    unsafe fn run_block(&self, rows: Range<usize>, scratch: *mut u8, run: &Run<'_>) {
-        let memory = run.memory.with_rows(scratch, rows.start);
-        let share = |count: usize| count / self.rows * rows.start..count / self.rows * rows.end;
-        for member in &self.members {
-            // SAFETY: the caller's promise.
-            unsafe {
-                match member {
-                    Member::Loop(nest) => nest.run_rows(&memory, share(nest.count()), run),
-                    Member::Product(product) => {
-                        product.run(
-                            &memory,
-                            share(product.entries()),
-                            scratch.add(self.local_bytes),
-                            run,
-                        );
+    unsafe fn run_rows(
+        &self,
+        memory: &Memory<'_>,
+        rows: Range<usize>,
+        scratch: *mut u8,
+        run: &Run<'_>,
+    ) {
+        for first in rows.clone().step_by(self.block).take_while(|_| !run.is_cancelled()) {
+            let (memory, end) =
+                (memory.with_rows(scratch, self.depth, first), rows.end.min(first + self.block));
+            let share = |count: usize| count / self.rows * first..count / self.rows * end;
+            for member in &self.members {
+                // SAFETY: the caller's promise.
+                unsafe {
+                    match member {
+                        Member::Loop(nest) => nest.run_rows(&memory, share(nest.count()), run),
+                        Member::Group(group) => {
+                            group.run_rows(&memory, share(group.rows), scratch, run)
+                        }
+                        Member::Product(product) => {
+                            product.run(
+                                &memory,
+                                share(product.entries()),
+                                scratch.add(self.local_bytes),
+                                run,
+                            );
+                        }
                     }
                 }
             }

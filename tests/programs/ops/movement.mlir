@@ -54,3 +54,11 @@ func.func @main(%x: tensor<4xf32>, %update: tensor<2xf32>, %i: tensor<$T>)
     : (tensor<4xf32>, tensor<2xf32>, tensor<$T>) -> tensor<4xf32>
   return %0, %1 : tensor<2xf32>, tensor<4xf32>
 }
+// -----
+// A view of a constant, which nothing else reads.
+// run: == [[3, 0], [-3, 6]]
+func.func @main() -> tensor<2x2xi32> {
+  %0 = stablehlo.constant dense<[[3, -3], [0, 6]]> : tensor<2x2xi32>
+  %1 = stablehlo.transpose %0, dims = [1, 0] : (tensor<2x2xi32>) -> tensor<2x2xi32>
+  return %1 : tensor<2x2xi32>
+}

@@ -75,12 +75,13 @@ impl Plan<'_> {
     }
 
     fn name(&self, address: Address) -> String {
-        match self.resolve(address.buffer.into()) {
-            (Home::Parameter(position), _) => format!("parameter{position}"),
-            (Home::Result(position), _) => format!("result{position}"),
-            (Home::Constant(_), _) => "constant".into(),
-            (Home::Temp, offset) => format!("temp@{offset}"),
-            (Home::None | Home::Within(_), _) => format!("local{}", address.buffer.index()),
+        let Address { buffer, offset } = self.resolve(address.buffer.into());
+        match &self.buffers[buffer].home {
+            Home::Parameter(position) => format!("parameter{position}"),
+            Home::Result(position) => format!("result{position}"),
+            Home::Constant(_) => "constant".into(),
+            Home::Temp => format!("temp@{offset}"),
+            Home::None | Home::Within(_) => format!("local{}", buffer.index()),
         }
     }
 }

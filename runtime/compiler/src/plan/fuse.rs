@@ -186,7 +186,7 @@ impl<'f> Planner<'f, '_> {
             let view = self.values[value].view.clone().expect("the value is a view");
             let tree = forest.plant(value, Layout::dense(view.layout.count()));
             forest.trees[tree].space = Space::of(&view.layout);
-            let root = forest.node(tree, view, self.function.shape(value).element());
+            let root = self.read(forest, tree, view, value);
             forest.trees[tree].root = Some(root);
         }
     }
@@ -269,7 +269,18 @@ impl<'f> Planner<'f, '_> {
             self.values[value].stored = true;
             View { origin: Origin::Value(value), layout: layout.clone() }
         });
-        // A view that is an origin was copied, and a constant needs a home.
+        self.read(forest, tree, view, value)
+    }
+
+    /// The node for a view that holds `value`'s elements.
+    fn read(
+        &mut self,
+        forest: &mut Forest<'f>,
+        tree: TreeId,
+        view: View<'f>,
+        value: ValueId,
+    ) -> NodeId {
+        // Only an elementwise origin can yet be computed in the tree.
         if let Origin::Value(origin) = view.origin
             && self.values[origin].weight.is_none()
         {

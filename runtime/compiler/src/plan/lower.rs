@@ -23,8 +23,8 @@ impl<'f> Planner<'f, '_> {
         region: &'f Region,
         forest: &Forest<'f>,
     ) -> Result<Vec<Unit<'f>>> {
-        let products = region.ops.iter().filter_map(|op| self.transposed_product(op));
-        let transposed: FxHashSet<_> = products.map(|dot| dot.results[0]).collect();
+        let absorbed = region.ops.iter().filter_map(|op| self.absorbed_by(op));
+        let absorbed: FxHashSet<_> = absorbed.map(|op| op.results[0]).collect();
         let mut units = Vec::new();
         for op in &region.ops {
             self.cancel.check()?;
@@ -38,7 +38,7 @@ impl<'f> Planner<'f, '_> {
                     }
                     continue;
                 }
-                [result] if self.is_fused(result) || transposed.contains(&result) => continue,
+                [result] if self.is_fused(result) || absorbed.contains(&result) => continue,
                 _ => self.kernel(op)?,
             };
             units.push(Unit::new(steps, has_effects(op)));
@@ -119,9 +119,15 @@ impl<'f> Planner<'f, '_> {
                     outputs.iter().take(updated.len()).filter(|_| *kind != OpKind::While);
                 let mut inputs: Vec<_> =
                     in_place.map(|&output| Address::from(output).into()).collect();
-                let rest = op.operands[updated.len()..].iter().chain(&captures);
+                let gather = self.scattered_gather(op);
+                let own =
+                    &op.operands[updated.len()..op.operands.len() - usize::from(gather.is_some())];
+                let rest = own
+                    .iter()
+                    .chain(gather.iter().flat_map(|gather| &gather.operands))
+                    .chain(&captures);
                 inputs.extend(rest.map(|&value| self.pointer(value)));
-                Step::Op(Opaque { op, captures, inputs, outputs })
+                Step::Op(Opaque { op, gather, captures, inputs, outputs })
             }
         });
         Ok(steps)

@@ -9,7 +9,8 @@ use ferrule_ir::IdMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::arena::Arena;
-use super::{Address, Buffer, BufferId, Home, Step};
+use super::rows::SameRows;
+use super::{Address, Buffer, BufferId, Footprint, Home, Rows, Step};
 
 /// Places the buffers that `steps` write and adds the copies that take each exit's first address
 /// to its second.
@@ -28,12 +29,13 @@ pub(super) fn assign<'f>(
     for &(from, to) in exits.iter().filter(|(from, _)| from.offset == 0) {
         chains.link(to, from.buffer, &steps, buffers);
     }
-    for step in &steps {
-        let Step::Nest(nest) = step else { continue };
-        for new in nest.sinks.iter().map(|sink| sink.access.buffer) {
-            let mut olds = nest.loads().map(|load| load.buffer);
+    for step in steps.iter().filter(|step| matches!(step, Step::Nest(_) | Step::Rows(_))) {
+        let Footprint { reads, writes } = step.footprint();
+        for new in writes {
+            let mut olds = reads.iter().copied();
             olds.any(|old| chains.may_recycle(old, new) && chains.link(old, new, &steps, buffers));
         }
+        share_locals(step, buffers);
     }
 
     let exit_copies = chains.exit_copies(exits, steps.len(), buffers);
@@ -41,6 +43,38 @@ pub(super) fn assign<'f>(
     steps.extend(exit_copies);
     chains.settle(arena, buffers)?;
     Ok(steps)
+}
+
+fn can_overwrite(
+    step: &Step<'_>,
+    old: BufferId,
+    new: BufferId,
+    buffers: &IdMap<BufferId, Buffer>,
+) -> bool {
+    SameRows { buffers, with_products: true }.can_overwrite(step, old, new)
+}
+
+/// Puts each local of a group within an earlier one of its size that is no longer needed.
+fn share_locals(step: &Step<'_>, buffers: &mut IdMap<BufferId, Buffer>) {
+    let Step::Rows(Rows { steps, locals, .. }) = step else { return };
+    let footprints: Vec<_> = steps.iter().map(Step::footprint).collect();
+    let mut held = Vec::new();
+    for (now, step) in steps.iter().enumerate() {
+        share_locals(step, buffers);
+        let Footprint { reads, writes } = &footprints[now];
+        for &new in writes.iter().filter(|buffer| locals.contains(buffer)) {
+            let is_free = |old: &BufferId| {
+                buffers[*old].bytes == buffers[new].bytes
+                    && !writes.contains(old)
+                    && !footprints[now + 1..].iter().any(|later| later.reads.contains(old))
+                    && (!reads.contains(old) || can_overwrite(step, *old, new, buffers))
+            };
+            if let Some(position) = held.iter().rposition(is_free) {
+                buffers[new].home = Home::Within(held.remove(position).into());
+            }
+            held.push(new);
+        }
+    }
 }
 
 /// Buffers that use the same memory one after another.
@@ -116,12 +150,8 @@ impl Chains {
         let (Some(head), Some(tail)) = (self.of(earlier), self.of(later)) else { return false };
         let hands_over = || match steps.get(tail.start.wrapping_sub(1)) {
             Some(Step::Copy { from, to }) => *from == head.last.into() && *to == tail.first,
-            Some(Step::Nest(nest)) => {
-                let mut sinks = nest.sinks.iter().filter(|sink| sink.access.buffer == tail.first);
-                sinks.all(|sink| sink.reduction.is_none())
-                    && nest.can_overwrite(head.last, tail.first)
-            }
-            _ => false,
+            Some(step) => can_overwrite(step, head.last, tail.first, buffers),
+            None => false,
         };
         let fits = head.leader != tail.leader
             && !tail.is_pinned

@@ -97,12 +97,12 @@ pub struct Plan<'f> {
 }
 
 impl Plan<'_> {
-    /// The home that an address finally lies in, which is not `Within`, and its offset there.
-    pub fn resolve(&self, mut address: Address) -> (&Home, usize) {
+    /// The same byte, in a buffer that is not [`Within`](Home::Within) another.
+    pub fn resolve(&self, mut address: Address) -> Address {
         while let Home::Within(outer) = self.buffers[address.buffer].home {
             address = Address { offset: outer.offset + address.offset, ..outer };
         }
-        (&self.buffers[address.buffer].home, address.offset)
+        address
     }
 }
 
@@ -165,8 +165,11 @@ impl<'f> Planner<'f, '_> {
         let units = self.lower(region, &trees)?;
         let results: Vec<_> = region.results.iter().map(|&value| self.address(value)).collect();
 
-        let units = cluster::run(units, &results, &merge::SameIterations, self.cancel)?;
-        let units = cluster::run(units, &results, &rows::SameRows(&self.buffers), self.cancel)?;
+        let mut units = cluster::run(units, &results, &merge::SameIterations, self.cancel)?;
+        for with_products in [false, true] {
+            let rule = rows::SameRows { buffers: &self.buffers, with_products };
+            units = cluster::run(units, &results, &rule, self.cancel)?;
+        }
         let steps = schedule::order(units);
         let exits: Vec<_> = results.into_iter().zip(destinations.iter().copied()).collect();
         memory::assign(steps, &exits, arena, &mut self.buffers)

@@ -185,7 +185,8 @@ impl Nest {
     /// Whether `new` may take the memory of `old`: each iteration reads only what it replaces.
     pub(super) fn can_overwrite(&self, old: BufferId, new: BufferId) -> bool {
         let replaces = |load: &Access| self.stored_at(&Access { buffer: new, ..load.clone() });
-        self.loads().filter(|load| load.buffer == old).all(|load| replaces(load).is_some())
+        self.sinks.iter().all(|sink| sink.access.buffer != new || sink.reduction.is_none())
+            && self.loads().filter(|load| load.buffer == old).all(|load| replaces(load).is_some())
             && self.index_buffers().all(|buffer| buffer != old)
     }
 }

@@ -15,7 +15,13 @@ const SMALLEST_BYTES: usize = 64 << 10;
 /// Products with fewer results than this are faster as a batch than one at a time.
 const SMALLEST_PRODUCT: usize = 256;
 
-pub(super) struct SameRows<'a>(pub &'a IdMap<BufferId, Buffer>);
+/// Nests are grouped first, by the finest rows that they share. Products then join those groups by
+/// the coarser rows of their batch, so a group may hold another.
+#[derive(Clone, Copy)]
+pub(super) struct SameRows<'a> {
+    pub buffers: &'a IdMap<BufferId, Buffer>,
+    pub with_products: bool,
+}
 
 impl Join for SameRows<'_> {
     type Terms = usize;
@@ -24,9 +30,12 @@ impl Join for SameRows<'_> {
 
     fn check(&self, early: &Step<'_>, late: &Step<'_>, passed: &[BufferId]) -> Option<usize> {
         const MOST_STEPS: usize = 32;
-        let (early_steps, late_steps) = (members(early), members(late));
+        let (early_steps, late_steps) = (self.members(early), self.members(late));
         let all = || early_steps.iter().chain(late_steps);
-        if all().count() > MOST_STEPS || all().all(|step| step.bytes() < SMALLEST_BYTES) {
+        if all().any(is_product) != self.with_products
+            || all().count() > MOST_STEPS
+            || all().all(|step| step.bytes() < SMALLEST_BYTES)
+        {
             return None;
         }
         let limits =
@@ -48,7 +57,7 @@ impl Join for SameRows<'_> {
         let mut joined = Rows { count, steps: Vec::new(), locals: private.to_vec() };
         for step in [early, late] {
             match step {
-                Step::Rows(rows) => {
+                Step::Rows(rows) if self.dissolves(&rows) => {
                     joined.steps.extend(rows.steps);
                     joined.locals.extend(rows.locals);
                 }
@@ -59,10 +68,38 @@ impl Join for SameRows<'_> {
     }
 }
 
-fn members<'a, 'f>(step: &'a Step<'f>) -> &'a [Step<'f>] {
-    match step {
-        Step::Rows(rows) => &rows.steps,
-        step => std::slice::from_ref(step),
+fn is_product(step: &Step<'_>) -> bool {
+    matches!(step, Step::Dot(_))
+}
+
+impl SameRows<'_> {
+    fn dissolves(&self, rows: &Rows<'_>) -> bool {
+        rows.steps.iter().any(is_product) == self.with_products
+    }
+
+    fn members<'s, 'f>(&self, step: &'s Step<'f>) -> &'s [Step<'f>] {
+        match step {
+            Step::Rows(rows) if self.dissolves(rows) => &rows.steps,
+            step => std::slice::from_ref(step),
+        }
+    }
+
+    /// Whether `step`, which writes `new`, can do so over `old`, a buffer of the same size.
+    pub fn can_overwrite(&self, step: &Step<'_>, old: BufferId, new: BufferId) -> bool {
+        let reads_old = |step: &Step<'_>| step.footprint().reads.contains(&old);
+        match step {
+            Step::Nest(nest) => nest.can_overwrite(old, new),
+            Step::Rows(Rows { count, steps, .. }) => {
+                let writer = steps.iter().position(|step| step.footprint().writes.contains(&new));
+                writer.is_some_and(|writer| {
+                    self.rows_of(step, &[old, new]).is_multiple_of(*count)
+                        && !steps[writer + 1..].iter().any(reads_old)
+                        && (!reads_old(&steps[writer])
+                            || self.can_overwrite(&steps[writer], old, new))
+                })
+            }
+            _ => false,
+        }
     }
 }
 
@@ -86,6 +123,7 @@ impl SameRows<'_> {
                 let is_tiny = each.iter().product::<usize>() < SMALLEST_PRODUCT;
                 if is_tiny { 1 } else { batch.iter().product() }
             }
+            Step::Rows(rows) => rows.count,
             _ => 1,
         }
     }
@@ -101,6 +139,9 @@ impl SameRows<'_> {
                 .filter(|access| passed.contains(&access.buffer))
                 .map(|access| self.rows_in(access.buffer, &access.layout))
                 .fold(0, gcd),
+            Step::Rows(rows) => {
+                rows.steps.iter().map(|step| self.rows_of(step, passed)).fold(0, gcd)
+            }
             Step::Dot(dot) if ![&dot.lhs, &dot.rhs].iter().any(|s| is_index(&s.pointer.shifts)) => {
                 let Dot { axes, lhs, rhs, result } = &**dot;
                 let leading = (0..axes.lhs_batching.len()).collect();
@@ -118,7 +159,7 @@ impl SameRows<'_> {
     /// straying from a row would take it out of bounds in the first or the last.
     fn rows_in(&self, buffer: BufferId, layout: &Layout) -> usize {
         let Some(outer) = layout.axes().first() else { return 1 };
-        let bytes = self.0[buffer].bytes as isize;
+        let bytes = self.buffers[buffer].bytes as isize;
         let (least, most) = layout.reach();
         let fits = outer.stride * outer.extent as isize == bytes && least >= 0 && most < bytes;
         if fits { outer.extent } else { 1 }

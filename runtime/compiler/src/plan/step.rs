@@ -98,9 +98,10 @@ pub struct Dot<'f> {
 pub struct Rows<'f> {
     /// The number of rows.
     pub count: usize,
-    /// Nests and products.
+    /// Nests, products, and groups of nests whose rows are finer.
     pub steps: Vec<Step<'f>>,
     /// The buffers that nothing else reads, of which only the rows in hand need to exist.
+    /// One may be [`Within`](super::Home::Within) another.
     pub locals: Vec<BufferId>,
 }
 
@@ -109,6 +110,8 @@ pub struct Rows<'f> {
 pub struct Opaque<'f> {
     /// The op.
     pub op: &'f Op,
+    /// The gather that makes a scatter's updates. Its operands then stand in their place.
+    pub gather: Option<&'f Op>,
     /// The outer values that its regions use.
     pub captures: Values,
     /// Its operands and then its captures; a `while` has only the captures.
@@ -160,11 +163,12 @@ impl Pointer {
 }
 
 impl Step<'_> {
-    /// The size of the largest tensor that a nest or a product passes over.
+    /// The size of the largest tensor that a nest, a product or a group of them passes over.
     pub fn bytes(&self) -> usize {
         match self {
             Self::Nest(nest) => nest.space.count().saturating_mul(nest.sinks[0].access.width),
             Self::Dot(dot) => dot.result.shape.byte_size(),
+            Self::Rows(rows) => rows.steps.iter().map(Step::bytes).max().unwrap_or(0),
             _ => 0,
         }
     }

@@ -182,6 +182,22 @@ impl<'f> Planner<'f, '_> {
             .filter(|dot| matches!(dot.kind, OpKind::DotGeneral(_)) && operand.uses == 1)
     }
 
+    /// The gather that only this scatter uses, for its updates, and which it can read through.
+    pub(super) fn scattered_gather(&self, op: &Op) -> Option<&'f Op> {
+        let (OpKind::Scatter { .. }, &[_, _, updates]) = (&op.kind, &op.operands[..]) else {
+            return None;
+        };
+        let updates = &self.values[updates];
+        updates
+            .producer
+            .filter(|gather| matches!(gather.kind, OpKind::Gather { .. }) && updates.uses == 1)
+    }
+
+    /// The op whose work `op` does along with its own.
+    pub(super) fn absorbed_by(&self, op: &Op) -> Option<&'f Op> {
+        self.transposed_product(op).or_else(|| self.scattered_gather(op))
+    }
+
     /// Maps the elements of a view op's result to positions in its operand.
     fn index_map(&mut self, op: &Op, result: &Shape) -> Layout {
         let operand = self.function.shape(op.operands[0]);

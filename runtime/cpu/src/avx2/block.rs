@@ -14,8 +14,8 @@ define_id! {
 /// Memory that a block reads or writes.
 #[derive(Clone, Copy)]
 pub enum Site {
-    /// An operand, this many columns on from the current one.
-    Operand { operand: usize, column: usize },
+    /// This many bytes on from an operand's scalar in the current column.
+    Operand { operand: usize, offset: isize },
     /// This many bytes into the stack frame.
     Frame(usize),
 }
@@ -37,6 +37,7 @@ pub enum Instruction {
         stride: isize,
         count: usize,
     },
+    Prefetch(Site),
     /// The site's address in the low 64 bits.
     Address(Site),
     /// The low `bytes` of a value, which are 4, 8, 16 or 32.
@@ -100,6 +101,7 @@ impl Instruction {
             | Self::Load { .. }
             | Self::Gather { .. }
             | Self::Address(_)
+            | Self::Prefetch(_)
             | Self::Call { .. } => [None; 3],
             Self::Store { value: a, .. }
             | Self::Scatter { value: a, .. }
@@ -116,7 +118,10 @@ impl Instruction {
 
     /// Whether it matters even if its result is unused.
     pub fn has_effect(&self) -> bool {
-        matches!(self, Self::Store { .. } | Self::Scatter { .. } | Self::Call { .. })
+        matches!(
+            self,
+            Self::Store { .. } | Self::Scatter { .. } | Self::Call { .. } | Self::Prefetch(_)
+        )
     }
 }
 

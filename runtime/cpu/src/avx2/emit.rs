@@ -101,6 +101,10 @@ impl<'a> Emitter<'a> {
                     self.assembler.vex(PBLENDD, to, to, Rm::Register(SPARE), Some(words));
                 }
             }
+            Instruction::Prefetch(site) => {
+                let address = self.address(site);
+                self.assembler.prefetch(address);
+            }
             Instruction::Address(site) => {
                 let (to, address) = (self.define(id, instruction), self.address(site));
                 self.assembler.lea(RAX, address);
@@ -212,9 +216,9 @@ impl<'a> Emitter<'a> {
 
     /// The address of a site. It may rest on RAX.
     fn address(&mut self, site: Site) -> Mem {
-        let (operand, column) = match site {
+        let (operand, offset) = match site {
             Site::Frame(offset) => return Mem::at(RSP, offset),
-            Site::Operand { operand, column } => (operand, column),
+            Site::Operand { operand, offset } => (operand, offset),
         };
         let stride = self.operands[operand].column_stride;
         let pointer = frame::POINTERS.get(operand).copied();
@@ -229,7 +233,7 @@ impl<'a> Emitter<'a> {
             self.assembler.add(RAX, pointer.map_or(in_table.into(), Rm::from));
             (RAX, None)
         };
-        Mem { base, index, displacement: 0 }.plus(column as isize * stride)
+        Mem { base, index, displacement: 0 }.plus(offset)
     }
 
     fn is_in_register(&self, value: Vector) -> bool {

@@ -116,6 +116,7 @@ instructions! {
     PMAXSD 1 2 0x3D commuting, PMAXUD 1 2 0x3F commuting,
     PCMPEQD 1 1 0x76 commuting, PCMPEQQ 1 2 0x29 commuting, PCMPGTD 1 1 0x66, PCMPGTQ 1 2 0x37,
     PSRLVD 1 2 0x45, PSRAVD 1 2 0x46, PSLLVD 1 2 0x47, SHIFT_BY_IMMEDIATE 1 1 0x72,
+    UNPCKLPS 0 1 0x14, UNPCKHPS 0 1 0x15, SHUFPS 0 1 0xC6, PERM2F128 1 3 0x06,
     PSHUFB 1 2 0x00, PSHUFD 1 1 0x70, PERMD 1 2 0x36, PERMQ 1 3 0x00,
     PBROADCASTB 1 2 0x78, PBROADCASTW 1 2 0x79, PBROADCASTD 1 2 0x58, PBROADCASTQ 1 2 0x59,
     PMOVZXBD 1 2 0x31, PMOVZXBQ 1 2 0x32, PMOVZXWD 1 2 0x33, PMOVZXWQ 1 2 0x34, PMOVZXDQ 1 2 0x35,
@@ -275,6 +276,10 @@ impl Assembler {
 
     pub fn call(&mut self, target: Gpr) {
         self.general(4, &[0xFF], 2, target);
+    }
+
+    pub fn prefetch(&mut self, address: Mem) {
+        self.general(4, &[0x0F, 0x18], 1, address);
     }
 
     pub fn zero_upper(&mut self) {

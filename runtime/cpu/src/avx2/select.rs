@@ -67,7 +67,7 @@ impl<'a> Selector<'a> {
 
     /// The body for `columns` columns: whole vectors, or part of one.
     pub fn body(mut self, columns: usize) -> Block {
-        let lanes = self.vectors.lanes();
+        let (lanes, slot) = (self.vectors.lanes(), self.vectors.slot);
         (self.copies, self.active) = (columns.div_ceil(lanes), columns.min(lanes));
         self.values = IdMap::filled(self.sweep.steps.len(), Copies::new());
         for (id, (step, _)) in self.sweep.steps.iter() {
@@ -79,13 +79,27 @@ impl<'a> Selector<'a> {
         // A store may replace what is loaded, so every load comes before the first.
         let values: Vec<_> =
             self.sweep.outputs.iter().map(|output| self.value(output.value)).collect();
-        for (output, values) in self.sweep.outputs.iter().zip(values) {
+        let mut outputs = self.sweep.outputs.iter().zip(values).peekable();
+        while let Some((output, values)) = outputs.next() {
+            let Operand { width, column_stride: stride, .. } = self.sweep.operands[output.operand];
+            let leaves_gaps =
+                width == Some(slot) && stride == 2 * slot as isize && self.active == lanes;
+            let partner = outputs.next_if(|(next, _)| leaves_gaps && next.follows_previous);
             for (copy, value) in values.into_iter().enumerate() {
-                match output.monoid {
-                    None => self.store(output.operand, copy, value),
-                    Some(_) if self.sweep.operands[output.operand].column_stride == 0 => {}
-                    Some(monoid) => self.accumulate(output.operand, copy, monoid, value),
+                match (output.monoid, &partner) {
+                    (None, None) => self.store(output.operand, copy, value),
+                    (None, Some((_, odd))) => {
+                        self.store_pair(output.operand, copy, value, odd[copy])
+                    }
+                    (Some(_), _) if stride == 0 => {}
+                    (Some(monoid), _) => self.accumulate(output.operand, copy, monoid, value),
                 }
+            }
+        }
+        for operand in self.sweep.prefetches.clone().filter(|_| columns >= lanes) {
+            let bytes = columns as isize * self.sweep.operands[operand].column_stride;
+            for offset in (0..bytes.min(512)).step_by(64) {
+                self.push(Instruction::Prefetch(Site::Operand { operand, offset }));
             }
         }
         for (output, monoid, site) in row_reductions(self.sweep) {
@@ -232,13 +246,18 @@ impl<'a> Selector<'a> {
         }
     }
 
-    fn site(&self, operand: usize, copy: usize) -> Site {
-        Site::Operand { operand, column: copy * self.vectors.lanes() }
+    /// `bytes` on from the first scalar of a copy.
+    fn site(&self, operand: usize, copy: usize, bytes: isize) -> Site {
+        let column = (copy * self.vectors.lanes()) as isize;
+        Site::Operand {
+            operand,
+            offset: column * self.sweep.operands[operand].column_stride + bytes,
+        }
     }
 
     fn load(&mut self, operand: usize, copy: usize) -> Vector {
         let Operand { width, lane, column_stride: stride, .. } = self.sweep.operands[operand];
-        let site = self.site(operand, copy);
+        let site = self.site(operand, copy, 0);
         let Some(width) = width else {
             let first = self.push(Instruction::Address(site));
             let (broadcast, add) =
@@ -247,8 +266,24 @@ impl<'a> Selector<'a> {
             let steps = self.vectors.lane_by_lane(|lane| (lane as isize * stride) as u64);
             return self.vectors.op2(add, first, steps);
         };
-        if stride == width as isize && self.active == self.vectors.lanes() {
-            return self.push(Instruction::Load { op: self.widening_load(width), site });
+        if self.active == self.vectors.lanes() {
+            // Loads reach exactly from the first scalar to the last, and no further.
+            let (op, last) =
+                (self.widening_load(width), (self.active as isize - 1) * width as isize);
+            let mut load =
+                |bytes| self.push(Instruction::Load { op, site: self.site(operand, copy, bytes) });
+            match (stride / width as isize, stride % width as isize) {
+                (1, 0) => return load(0),
+                (-1, 0) => {
+                    let backwards = load(-last);
+                    return self.vectors.reverse(backwards);
+                }
+                (2, 0) => {
+                    let (first, second) = (load(0), load(last));
+                    return self.vectors.deinterleave(first, second);
+                }
+                _ => {}
+            }
         }
         let broadcast =
             [PBROADCASTB, PBROADCASTW, PBROADCASTD, PBROADCASTQ][width.ilog2() as usize];
@@ -261,10 +296,20 @@ impl<'a> Selector<'a> {
         }
     }
 
+    fn store_pair(&mut self, operand: usize, copy: usize, even: Vector, odd: Vector) {
+        for (value, bytes) in self.vectors.interleave(even, odd).into_iter().zip([0, 32]) {
+            self.push(Instruction::Store {
+                site: self.site(operand, copy, bytes),
+                value,
+                bytes: 32,
+            });
+        }
+    }
+
     fn store(&mut self, operand: usize, copy: usize, value: Vector) {
         let Operand { width, column_stride: stride, .. } = self.sweep.operands[operand];
         let (site, width, count) =
-            (self.site(operand, copy), width.expect("outputs are memory"), self.active);
+            (self.site(operand, copy, 0), width.expect("outputs are memory"), self.active);
         let bytes = count * width;
         if (stride == width as isize || count == 1) && bytes >= 4 && bytes.is_power_of_two() {
             let value = if count == 1 { value } else { self.vectors.pack(value, width) };

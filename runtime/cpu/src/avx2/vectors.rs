@@ -123,6 +123,30 @@ impl<'a> Vectors<'a> {
         self.op2(POR, halves, swapped)
     }
 
+    /// The even lanes of `a`, and then the odd lanes of `b`.
+    pub fn deinterleave(&mut self, a: Vector, b: Vector) -> Vector {
+        let (op, order) =
+            if self.slot == 8 { (SHUFPS.double(true), 0b1010) } else { (SHUFPS, 0b11_01_10_00) };
+        let mixed = self.block.push(Instruction::Binary { op, a, b, immediate: Some(order) });
+        self.with_immediate(PERMQ.w(true), mixed, 0b11_01_10_00)
+    }
+
+    /// The lanes of two vectors by turns.
+    pub fn interleave(&mut self, even: Vector, odd: Vector) -> [Vector; 2] {
+        let [a, b] = [UNPCKLPS, UNPCKHPS].map(|op| self.op2(op.double(self.slot == 8), even, odd));
+        [0x20, 0x31].map(|halves| {
+            self.block.push(Instruction::Binary { op: PERM2F128, a, b, immediate: Some(halves) })
+        })
+    }
+
+    pub fn reverse(&mut self, a: Vector) -> Vector {
+        if self.slot == 8 {
+            return self.with_immediate(PERMQ.w(true), a, 0b00_01_10_11);
+        }
+        let order = self.lane_by_lane(|lane| 7 - lane as u64);
+        self.op2(PERMD, order, a)
+    }
+
     /// A vector with all its lanes combined in the first.
     pub fn fold_lanes(&mut self, op: Binary, lane: Lane, mut a: Vector) -> Vector {
         let shuffles = [(PERMQ.w(true), 0x4E), (PSHUFD, 0x4E), (PSHUFD, 0xB1)];

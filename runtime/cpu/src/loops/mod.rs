@@ -5,7 +5,7 @@ pub mod sweep;
 
 use std::ops::Range;
 
-use ferrule_compiler::plan::{Nest, Reduction};
+use ferrule_compiler::plan::{Nest, Reduction, Sink};
 use ferrule_compiler::scalar::{Body, Scalar, ScalarId};
 use ferrule_core::Result;
 use ferrule_cpu_base::{Isa, Shared};
@@ -45,6 +45,15 @@ pub struct Loop {
     is_one_call: bool,
 }
 
+/// How a group of rows uses one of its nests.
+#[derive(Clone, Copy)]
+pub struct Blocks {
+    /// It asks for runs that start and end at multiples of this many iterations, or at the end.
+    pub length: usize,
+    /// The sources from this one on are only to be brought into cache.
+    pub first_prefetch: usize,
+}
+
 /// A nest with its body ready for an engine, before it is known how it will be split.
 pub struct Prepared<'a> {
     nest: &'a Nest,
@@ -62,8 +71,16 @@ impl<'a> Prepared<'a> {
         Self { nest, shape: Shape::new(nest, instructions), body, roots }
     }
 
-    /// Compiles the nest. `block` is the length of the runs that a group of rows will ask for.
-    pub fn compile(self, places: Vec<Place>, block: Option<usize>, engines: &mut Engines) -> Loop {
+    pub fn cost(&self) -> u64 {
+        self.shape.cost
+    }
+
+    pub fn compile(
+        self,
+        places: Vec<Place>,
+        blocks: Option<Blocks>,
+        engines: &mut Engines,
+    ) -> Loop {
         let Self { nest, body, roots, shape } = self;
         let sinks = || nest.sinks.iter().zip(nest.sources.len()..);
         let reduced: Vec<_> = sinks()
@@ -76,7 +93,8 @@ impl<'a> Prepared<'a> {
             .collect();
         let first_reduced = nest.sinks.iter().find(|sink| sink.reduction.is_some());
         let outputs = first_reduced.map_or(1, |sink| sink.access.layout.distinct());
-        let split = block.map_or_else(|| shape.split(outputs), Split::Runs);
+        let split =
+            blocks.map_or_else(|| shape.split(outputs), |blocks| Split::Runs(blocks.length));
 
         let lanes = nest.sources.iter().map(|source| source.lane());
         let lanes = lanes.chain(nest.sinks.iter().map(|sink| sink.access.lane));
@@ -90,6 +108,9 @@ impl<'a> Prepared<'a> {
             operand,
             value,
             monoid: sink.reduction.map(|reduction| reduction.monoid),
+            follows_previous: (operand - nest.sources.len())
+                .checked_sub(1)
+                .is_some_and(|previous| follows(sink, &nest.sinks[previous])),
         });
         let are_cut_anywhere = match split {
             Split::Runs(length) | Split::Partials(length) => shape.cuts_vectors(length),
@@ -99,6 +120,7 @@ impl<'a> Prepared<'a> {
             steps: body.steps().clone(),
             operands: operands.collect(),
             outputs: outputs_of_sweep.collect(),
+            prefetches: blocks.map_or(0..0, |blocks| blocks.first_prefetch..nest.sources.len()),
             columns: Columns { extent: shape.extents[shape.column], are_cut_anywhere },
         });
 
@@ -319,6 +341,13 @@ impl Loop {
             }
         }
     }
+}
+
+/// Whether `sink` always stores just after `previous`, as an imaginary part does.
+fn follows(sink: &Sink, previous: &Sink) -> bool {
+    let mut next = previous.access.clone();
+    next.layout.offset += next.width as isize;
+    sink.access == next
 }
 
 /// Sets the scalars in `range`, of 4 or 8 bytes, to `bits`.

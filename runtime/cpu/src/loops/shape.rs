@@ -112,6 +112,9 @@ impl Shape {
         let extent = self.extents[axis] as f64;
         let (vectors, leftover) = ((extent / 8.0).ceil(), extent % 8.0);
         let stream = |stream: &Stream| match (stream.strides[axis], stream.writes) {
+            (stride, _) if stream.width.is_some_and(|width| stride == 2 * width as isize) => {
+                extent * 0.5 + leftover
+            }
             _ if stream.is_scattered(axis) => extent * if stream.writes { 1.6 } else { 1.0 },
             (0, true) => vectors + 8.0,
             (0, false) => vectors * 0.5,

@@ -1,5 +1,7 @@
 //! The innermost two loops of a nest: what an engine turns into code.
 
+use std::ops::Range;
+
 use ferrule_compiler::Monoid;
 use ferrule_compiler::scalar::{Lane, Scalar, ScalarId};
 use ferrule_ir::IdMap;
@@ -14,6 +16,8 @@ pub struct Sweep {
     pub steps: IdMap<ScalarId, (Scalar, Lane)>,
     pub operands: Vec<Operand>,
     pub outputs: Vec<Output>,
+    /// Operands that the body does not use, but that had better be in cache afterwards.
+    pub prefetches: Range<usize>,
     /// How many columns a call may ask for.
     pub columns: Columns,
 }
@@ -42,4 +46,6 @@ pub struct Output {
     pub value: ScalarId,
     /// How the value is combined with what is there, if it does not replace it.
     pub monoid: Option<Monoid>,
+    /// Whether each scalar goes just after the previous output's.
+    pub follows_previous: bool,
 }

@@ -102,7 +102,7 @@ impl Tiles {
                 }
             }
         }
-        let store = |&Output { operand, value, monoid }: &Output| {
+        let store = |&Output { operand, value, monoid, .. }: &Output| {
             let combine = monoid
                 .map(|m| Routine::new(Scalar::Binary(m.op, value, value), m.lane, m.lane, isa));
             Store { operand, tile: tiles[value], combine }

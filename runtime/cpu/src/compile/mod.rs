@@ -1,9 +1,11 @@
 //! Gives each step of a plan its code.
 
-use ferrule_compiler::plan::{Control, Dot, Opaque, Plan, Rows, Step, Strided};
+mod group;
+
+use ferrule_compiler::plan::{Control, Opaque, Plan, Step, Strided};
 use ferrule_core::{Cancel, Result};
 use ferrule_cpu_base::{Kernel, Target};
-use ferrule_ir::op::DotAxes;
+use ferrule_cpu_kernels::plan_scatter_of_gather;
 use ferrule_ir::{Dims, Function, OpKind, ValueId};
 use rustc_hash::FxHashMap;
 
@@ -11,11 +13,7 @@ use crate::effect::{self, Effect};
 use crate::engine::Engines;
 use crate::loops::Prepared;
 use crate::places::Places;
-use crate::rows::{Batched, Member, RowGroup};
 use crate::work::{Launch, Work};
-
-/// The bytes of its widest step that a group of rows has in hand, so that L1 holds a few such.
-const BLOCK_BYTES: usize = 16 << 10;
 
 pub struct Compiler<'p> {
     function: &'p Function,
@@ -54,7 +52,7 @@ impl<'p> Compiler<'p> {
                 self.reserve(nest.scratch_bytes());
                 Work::Loop(Box::new(nest))
             }
-            Step::Rows(rows) => Work::Rows(self.rows(rows)?),
+            Step::Rows(rows) => Work::Rows(self.group(rows)?),
             Step::Dot(dot) => {
                 let [lhs, rhs, result] =
                     [&dot.lhs, &dot.rhs, &dot.result].map(|side| without(side, &[]));
@@ -94,7 +92,8 @@ impl<'p> Compiler<'p> {
         self.scratch_bytes = self.scratch_bytes.max(scratch_bytes);
     }
 
-    fn opaque(&mut self, Opaque { op, captures, inputs, outputs }: &Opaque<'_>) -> Result<Work> {
+    fn opaque(&mut self, opaque: &Opaque<'_>) -> Result<Work> {
+        let Opaque { op, gather, captures, inputs, outputs } = opaque;
         let inputs: Vec<_> = inputs.iter().map(|input| self.places.pointer(input)).collect();
         let outputs: Vec<_> = outputs.iter().map(|&output| self.places.fixed(output)).collect();
         let shape = |value: &ValueId| self.function.shape(*value);
@@ -114,74 +113,17 @@ impl<'p> Compiler<'p> {
             }
             _ => {
                 let compile = |region: &_| crate::element::compile(self.function, region, captures);
-                ferrule_cpu_kernels::plan(self.function, op, captures, self.target, &compile)?
+                let (function, target) = (self.function, self.target);
+                match gather {
+                    Some(gather) => {
+                        plan_scatter_of_gather(function, op, gather, captures, target, &compile)?
+                    }
+                    None => ferrule_cpu_kernels::plan(function, op, captures, target, &compile)?,
+                }
             }
         };
         self.reserve(kernel.scratch_bytes());
         Ok(Work::Launch(Launch { kernel, inputs, outputs }))
-    }
-
-    fn rows(&mut self, Rows { count, steps, locals }: &Rows<'_>) -> Result<RowGroup> {
-        let widest = steps.iter().map(Step::bytes).max().unwrap_or(0) / count;
-        let block = match (BLOCK_BYTES / widest.max(1)).clamp(1, count.div_ceil(8)) {
-            many @ 16.. => many / 16 * 16,
-            few => few,
-        };
-        let mut local_bytes = 0;
-        for &local in locals {
-            let row_bytes = self.places.bytes(local) / count;
-            self.places.make_local(local, local_bytes, row_bytes);
-            local_bytes += (block * row_bytes).next_multiple_of(64);
-        }
-        let mut thread_bytes = local_bytes;
-        let member = |step: &Step<'_>| match step {
-            Step::Nest(nest) => {
-                let (places, length) =
-                    (self.places.of_nest(nest), nest.space.count() / count * block);
-                Ok(Member::Loop(Box::new(Prepared::new(nest).compile(
-                    places,
-                    Some(length),
-                    &mut self.engines,
-                ))))
-            }
-            Step::Dot(dot) => {
-                let product = self.batched(dot)?;
-                thread_bytes = thread_bytes
-                    .max(local_bytes + product.kernel.scratch_bytes().next_multiple_of(64));
-                Ok(Member::Product(Box::new(product)))
-            }
-            _ => unreachable!("only nests and products are grouped"),
-        };
-        let members = steps.iter().map(member).collect::<Result<_>>()?;
-        self.reserve(thread_bytes.saturating_mul(self.target.threads.min(count.div_ceil(block))));
-        Ok(RowGroup { members, rows: *count, block, local_bytes, thread_bytes })
-    }
-
-    fn batched(&mut self, Dot { axes, lhs, rhs, result }: &Dot<'_>) -> Result<Batched> {
-        let leading: Dims = (0..axes.lhs_batching.len()).collect();
-        let sides = [(lhs, &axes.lhs_batching), (rhs, &axes.rhs_batching), (result, &leading)];
-        let renumbered = |contracting: &Dims, batching: &Dims| {
-            contracting
-                .iter()
-                .map(|&axis| axis - batching.iter().filter(|&&b| b < axis).count())
-                .collect()
-        };
-        let entry_axes = DotAxes {
-            lhs_contracting: renumbered(&axes.lhs_contracting, &axes.lhs_batching),
-            rhs_contracting: renumbered(&axes.rhs_contracting, &axes.rhs_batching),
-            ..DotAxes::default()
-        };
-        let [a, b, c] = sides.map(|(side, batching)| without(side, batching));
-        let kernel =
-            ferrule_cpu_products::dot(&entry_axes, a, b, c, Target { threads: 1, ..self.target })?;
-        let tensors = sides.map(|(side, batching)| {
-            let size = side.shape.element().size() as isize;
-            (
-                self.places.pointer(&side.pointer),
-                batching.iter().map(|&axis| side.strides[axis] * size).collect(),
-            )
-        });
-        Ok(Batched { kernel, batch: result.shape.dims()[..leading.len()].into(), tensors })
     }
 }
 
