@@ -139,6 +139,24 @@ FITS = [
         9,
         0,
     ),
+    Fit(
+        "ERF_HEAD",
+        "`erf(x) = x + x P(x²)` for `x` up to 1.",
+        (0, 1),
+        of_root(lambda x: mp.erf(x) / x - 1),
+        of_root(lambda x: x / mp.erf(x)),
+        0,
+        12,
+    ),
+    Fit(
+        "ERF_TAIL",
+        "`erf(1 + t) = 1 - exp(P(t))` for `t` up to 5.",
+        (0, 5),
+        lambda t: mp.log(mp.erfc(1 + t)),
+        lambda t: mp.erfc(1 + t) + 1e-14,
+        0,
+        17,
+    ),
 ]
 
 if __name__ == "__main__":

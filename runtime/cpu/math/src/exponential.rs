@@ -2,7 +2,7 @@
 
 use std::f64::consts::{LN_2, LOG2_E};
 
-use crate::coefficients::{COTH, ERF, EXP};
+use crate::coefficients::{COTH, ERF, ERF_HEAD, ERF_TAIL, EXP};
 use crate::float::Float;
 
 /// Splits `x` into `n ln(2) + r`, with `r` least. Gives `n + offset` in the low bits of a float,
@@ -87,9 +87,15 @@ pub fn logistic<F: Float>(x: F) -> F {
     grown / (c - half).mul_add(x.splat((1_u128 << LIFT) as f64), grown)
 }
 
-/// For an f32 only. The quotient damps the polynomial's error where it is greatest.
 #[inline(always)]
 pub fn erf<F: Float>(x: F) -> F {
+    if x.is_double() {
+        let one = x.splat(1.0);
+        let tail = one - exp((x.abs().at_most(6.0) - one).polynomial(&ERF_TAIL));
+        let head = (x * x).polynomial(&ERF_HEAD).mul_add(x, x);
+        return F::select(x.abs().lt(one), head, tail.or(x.sign_bit()));
+    }
+    // The quotient damps the polynomial's error where it is greatest.
     let x = x.at_least(-5.0).at_most(5.0);
     let y = (x * x).polynomial(&ERF).mul_add(x, x);
     y / y.mul_add(y, x.splat(1.0)).sqrt()

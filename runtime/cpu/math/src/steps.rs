@@ -19,7 +19,7 @@ pub enum Schedule {
 /// The steps that `roots` need, which it renumbers, with elementary functions written out in steps
 /// of one or two vector instructions.
 ///
-/// It leaves `Sin`, `Cos`, `Tan`, `Pow`, `Rem` and the `Erf` of an f64 to tile functions.
+/// It leaves `Sin`, `Cos`, `Tan`, `Pow` and `Rem` to tile functions.
 pub fn expand(body: &Body, roots: &mut [ScalarId]) -> Body {
     let expanded = body.rewrite(roots, |body, step, lane, new| {
         expand_step(body, step.map(new), lane, Schedule::Throughput)
@@ -37,7 +37,7 @@ pub fn expand_step(body: &mut Body, step: Scalar, lane: Lane, schedule: Schedule
             Scalar::Unary(Unary::Expm1, x) => exponential::expm1(get(x)),
             Scalar::Unary(Unary::Tanh, x) => exponential::tanh(get(x)),
             Scalar::Unary(Unary::Logistic, x) => exponential::logistic(get(x)),
-            Scalar::Unary(Unary::Erf, x) if lane == Lane::F32 => exponential::erf(get(x)),
+            Scalar::Unary(Unary::Erf, x) => exponential::erf(get(x)),
             Scalar::Unary(Unary::Log, x) => logarithm::log(get(x)),
             Scalar::Unary(Unary::Log1p, x) => logarithm::log1p(get(x)),
             Scalar::Unary(Unary::Cbrt, x) => logarithm::cbrt(get(x)),

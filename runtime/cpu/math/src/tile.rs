@@ -145,8 +145,7 @@ function!(Cos: f32 f64, |x, _| trigonometric::cos(x), if trigonometric::is_near(
 function!(Tan: f32 f64, |x, _| trigonometric::tan(x), if trigonometric::is_near(x), else x.tan());
 function!(Rem: f32 f64, |a, b| logarithm::remainder(a, b),
     if (FUSED || !a.is_double()) & logarithm::remainder_is_near(a, b), else a % b);
-function!(SingleErf: f32, |x, _| exponential::erf(x));
-function!(DoubleErf: f64, |x, _| x, if false, else libm::erf(x));
+function!(Erf: f32 f64, |x, _| exponential::erf(x));
 function!(SinglePow: f32, |x, y| single_pow(x, y));
 function!(DoublePow: f64, |x, y| x.splat(1.0), if (x.0 == 1.0) | (y.0 == 0.0), else x.powf(y));
 
@@ -187,7 +186,7 @@ pub fn tile_function(op: Unary, lane: Lane, isa: Isa) -> Option<TileFunction> {
     match op {
         Unary::Cbrt => instance!(unary, lane, isa, Cbrt, Cbrt),
         Unary::Cos => instance!(unary, lane, isa, Cos, Cos),
-        Unary::Erf => instance!(unary, lane, isa, SingleErf, DoubleErf),
+        Unary::Erf => instance!(unary, lane, isa, Erf, Erf),
         Unary::Exp => instance!(unary, lane, isa, Exp, Exp),
         Unary::Expm1 => instance!(unary, lane, isa, Expm1, Expm1),
         Unary::Log => instance!(unary, lane, isa, Log, Log),

@@ -24,7 +24,7 @@ const BOUNDS: [(Function, f64, f64); 15] = [
     (Function::Unary(Unary::Log1p), 1.5, 2.0),
     (Function::Unary(Unary::Tanh), 3.0, 4.0),
     (Function::Unary(Unary::Logistic), 3.0, 4.0),
-    (Function::Unary(Unary::Erf), 3.5, 0.0),
+    (Function::Unary(Unary::Erf), 3.5, 2.0),
     (Function::Unary(Unary::Sin), 2.5, 2.0),
     (Function::Unary(Unary::Cos), 2.5, 2.0),
     (Function::Unary(Unary::Tan), 3.0, 3.0),

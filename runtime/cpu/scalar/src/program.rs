@@ -181,10 +181,7 @@ fn find_packs(body: &Body) -> FxHashMap<Scalar, ScalarId> {
     let mut open = FxHashMap::<(Unary, Lane), usize>::default();
     for (id, &(step, lane)) in body.steps().iter() {
         let Scalar::Unary(op, operand) = step else { continue };
-        if !matches!(
-            (op, lane),
-            (Cbrt | Exp | Expm1 | Log | Log1p | Logistic | Tanh, _) | (Erf, Lane::F32)
-        ) {
+        if !matches!(op, Cbrt | Erf | Exp | Expm1 | Log | Log1p | Logistic | Tanh) {
             continue;
         }
         let width = (128 / lane.bits()) as usize;
