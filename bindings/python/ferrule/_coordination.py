@@ -61,9 +61,11 @@ class DistributedRuntimeService:
         self.shutdown()
 
     def __del__(self) -> None:
+        if sys.is_finalizing():
+            return
         if self._coordinator.is_needed():
             threading.Thread(target=_retire, args=(self._coordinator,), daemon=True).start()
-        elif not sys.is_finalizing():
+        else:
             _coordinators.discard(self._coordinator)
 
 
@@ -203,9 +205,6 @@ class DistributedRuntimeClient:
             elif self._shutdown_on_destruction:
                 self._node.leave()
         self._node.close()
-        if error is not None and self._service is not None:
-            # The peers may still want their keys, but must not keep this process from exiting.
-            _coordinators.discard(self._service._coordinator)
 
 
 class PreemptionSyncManager:

@@ -136,15 +136,27 @@ impl Drop for Watch {
 
 impl Watch {
     async fn run(self, session: Arc<Session>) {
-        let notice = tokio::select! {
-            notice = session.await_key(NOTICE_KEY) => notice,
-            Err(error) = self.announce_sigterm(&session) => return self.settle(Err(error)),
+        let agreeing = async {
+            match session.await_key(NOTICE_KEY).await {
+                Ok(notice) => self.agree(&session, &notice).await,
+                // The program hears of a lost job from its client.
+                Err(_) if !self.is_under_way() => Ok(None),
+                Err(error) => Err(error),
+            }
         };
-        match notice {
-            Ok(notice) => self.settle(self.agree(&session, &notice).await),
-            // With no job to tell, SIGTERM must not be swallowed.
-            Err(_) => self.settle(Ok(None)),
-        }
+        let outcome = tokio::select! {
+            biased;
+            end = session.ended() => if self.is_under_way() { Err(end) } else { Ok(None) },
+            Err(error) = self.announce_sigterm(&session) => Err(error),
+            outcome = agreeing => outcome,
+        };
+        self.settle(outcome);
+    }
+
+    fn is_under_way(&self) -> bool {
+        let state = self.0.state.lock();
+        matches!(state.phase, Phase::Agreeing)
+            || state.sigterm.as_ref().is_some_and(SigtermWatch::has_fired)
     }
 
     async fn announce_sigterm(&self, session: &Session) -> Result<()> {

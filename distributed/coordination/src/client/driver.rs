@@ -76,11 +76,16 @@ impl Driver {
             }
             seen = calls;
         }
-        // One last turn, in which the connection closes and the tasks end.
-        self.runtime().block_on(tokio::task::yield_now());
+        // The connection closes only when its task runs, and no caller may come to run it.
+        self.runtime().block_on(async {
+            tokio::task::yield_now().await;
+            while self.runtime().metrics().num_alive_tasks() > 0 {
+                tokio::time::sleep(LINGER).await;
+            }
+        });
     }
 
-    /// Lets the background thread end.
+    /// Lets the background thread end once the tasks have, which the end of the session causes.
     pub fn stop(&self) {
         self.is_stopped.store(true, SeqCst);
         self.step_aside.notify_waiters();

@@ -343,6 +343,10 @@ impl Session {
         error
     }
 
+    pub async fn ended(&self) -> Error {
+        self.end.wait().await.clone()
+    }
+
     pub(super) fn close(&self, why: Error) {
         let _ = self.end.set(why);
         self.channel.hang_up();
