@@ -1,6 +1,6 @@
 //! Turns a plan's addresses into those that a run can find.
 
-use ferrule_compiler::plan::{self, Address, BufferId, Home, Nest, Plan, Pointer, Source};
+use ferrule_compiler::plan::{self, Address, BufferId, Home, Nest, Plan, Pointer};
 use ferrule_ir::Literal;
 use rustc_hash::FxHashMap;
 
@@ -61,10 +61,7 @@ impl<'p> Places<'p> {
 
     /// Where iteration 0 finds each of a nest's sources and sinks.
     pub fn of_nest(&mut self, nest: &Nest) -> Vec<Place> {
-        let sources = nest.sources.iter().map(|source| match source {
-            Source::Load(load) => Some(load.buffer),
-            Source::Position(..) => None,
-        });
+        let sources = nest.sources.iter().map(|source| source.access().map(|load| load.buffer));
         let buffers = sources.chain(nest.sinks.iter().map(|sink| Some(sink.access.buffer)));
         let place = |(buffer, layout): (Option<BufferId>, &plan::Layout)| {
             let start =

@@ -40,12 +40,14 @@ impl Backend {
     ) -> Result<Vec<Literal>> {
         let (cancel, shapes) = (&Cancel::default(), result_shapes(module));
         let program = self.compiler.compile(module, aliases, cancel)?;
-        let mut blocks: Vec<_> = arguments.iter().map(Block::holding).collect();
+        let is_donated = |position| aliases.iter().any(|alias| alias.parameter == position);
+        let holding = |(position, literal)| Block::holding(literal, is_donated(position));
+        let mut blocks: Vec<_> = arguments.iter().enumerate().map(holding).collect();
         let mut homes = Vec::new();
         for (result, shape) in shapes.iter().enumerate() {
             let alias = aliases.iter().find(|alias| alias.result == result);
             homes.push(alias.map_or(blocks.len(), |alias| alias.parameter));
-            blocks.extend(alias.is_none().then(|| Block::for_tensor(shape)));
+            blocks.extend(alias.is_none().then(|| Block::for_tensor(shape, true)));
         }
         blocks.push(Block::new(program.info().temp_bytes, 0));
 
@@ -117,12 +119,15 @@ impl Block {
     }
 
     /// Aligned no better than a back end may ask.
-    fn for_tensor(shape: &Shape) -> Self {
-        Self::new(shape.byte_size(), shape.element().real_part().size())
+    fn for_tensor(shape: &Shape, is_result: bool) -> Self {
+        Self::new(
+            shape.byte_size(),
+            if is_result { 16 } else { shape.element().real_part().size() },
+        )
     }
 
-    fn holding(literal: &Literal) -> Self {
-        let mut block = Self::for_tensor(literal.shape());
+    fn holding(literal: &Literal, is_result: bool) -> Self {
+        let mut block = Self::for_tensor(literal.shape(), is_result);
         let copies =
             block.storage[block.start..][..block.len].chunks_mut(literal.bytes().len().max(1));
         copies.for_each(|copy| copy.copy_from_slice(literal.bytes()));

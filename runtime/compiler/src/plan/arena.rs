@@ -1,8 +1,12 @@
-//! Best-fit packing of blocks into one range of offsets.
+//! Best-fit packing of temporaries.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use ferrule_core::{Error, Result};
+use ferrule_ir::IdMap;
+
+use super::{Address, Buffer, BufferId, Home};
 
 /// Blocks start on cache lines of their own, so that threads do not share any.
 const ALIGNMENT: usize = 64;
@@ -10,8 +14,66 @@ const ALIGNMENT: usize = 64;
 /// Far more than any machine has, and small enough that sums of sizes cannot overflow.
 const LARGEST: usize = 1 << 56;
 
-#[derive(Default)]
-pub(super) struct Arena {
+/// The most idle buffers that are searched for room, and the smallest that is worth it.
+const MOST_LENDERS: usize = 64;
+const SMALLEST_LENDER: usize = 4096;
+
+/// A buffer, from one step to another, both included.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    pub buffer: BufferId,
+    pub start: usize,
+    pub end: usize,
+}
+
+/// Gives each of `lives` a home, in a buffer that is `idle` for as long or else in `arena`.
+pub(super) fn pack(
+    lives: &[Span],
+    mut idle: Vec<Span>,
+    arena: BufferId,
+    buffers: &mut IdMap<BufferId, Buffer>,
+) -> Result<()> {
+    idle.retain(|span| span.start <= span.end && buffers[span.buffer].bytes >= SMALLEST_LENDER);
+    idle.sort_by_key(|span| Reverse(buffers[span.buffer].bytes));
+    idle.truncate(MOST_LENDERS);
+    // The smallest lender that fits is tried first, and the arena last.
+    let lenders = idle.into_iter().rev().map(|span| (span, Arena::new(buffers[span.buffer].bytes)));
+    let always = Span { buffer: arena, start: 0, end: usize::MAX };
+    let mut lenders: Vec<_> = lenders.chain([(always, Arena::new(LARGEST))]).collect();
+
+    let starts = lives.iter().enumerate().map(|(life, span)| (span.start, false, life));
+    let ends = lives.iter().enumerate().map(|(life, span)| (span.end, true, life));
+    let mut events: Vec<_> = starts.chain(ends).collect();
+    events.sort_unstable();
+    let mut loans = vec![(0, 0); lives.len()];
+    for (_, is_end, life) in events {
+        let Span { buffer, start, end } = lives[life];
+        let bytes = buffers[buffer].bytes;
+        if is_end {
+            let (lender, offset) = loans[life];
+            lenders[lender].1.free(offset, bytes);
+            continue;
+        }
+        let mut open = lenders
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, (span, _))| span.start <= start && end <= span.end);
+        let loan = open.find_map(|(lender, (_, room))| Some((lender, room.allocate(bytes)?)));
+        let (lender, offset) = loan.ok_or_else(|| {
+            Error::resource_exhausted(format!(
+                "the program needs over {LARGEST} bytes of temporary memory"
+            ))
+        })?;
+        loans[life] = (lender, offset);
+        buffers[buffer].home = Home::Within(Address { buffer: lenders[lender].0.buffer, offset });
+    }
+    buffers[arena].bytes = buffers[arena].bytes.max(lenders[lenders.len() - 1].1.size);
+    Ok(())
+}
+
+struct Arena {
+    capacity: usize,
+    /// How much of that has ever been used.
     size: usize,
     /// The gaps as (offset, length), and again as (length, offset).
     by_offset: BTreeMap<usize, usize>,
@@ -19,17 +81,11 @@ pub(super) struct Arena {
 }
 
 impl Arena {
-    pub fn size(&self) -> usize {
-        self.size
+    fn new(capacity: usize) -> Self {
+        Self { capacity, size: 0, by_offset: BTreeMap::new(), by_length: BTreeSet::new() }
     }
 
-    pub fn allocate(&mut self, bytes: usize) -> Result<usize> {
-        if bytes > LARGEST.saturating_sub(self.size) {
-            return Err(Error::resource_exhausted(format!(
-                "the program needs {bytes} bytes of temporary memory on top of {}",
-                self.size
-            )));
-        }
+    fn allocate(&mut self, bytes: usize) -> Option<usize> {
         let length = padded(bytes);
         let fitting =
             self.by_length.range((length, 0)..).next().map(|&(gap, offset)| (offset, gap));
@@ -37,15 +93,18 @@ impl Arena {
         let (offset, gap) = fitting
             .or(at_end.filter(|(offset, gap)| offset + gap == self.size))
             .unwrap_or((self.size, 0));
+        if offset + length > self.capacity {
+            return None;
+        }
         self.remove_gap(offset, gap);
         if gap > length {
             self.add_gap(offset + length, gap - length);
         }
         self.size = self.size.max(offset + length);
-        Ok(offset)
+        Some(offset)
     }
 
-    pub fn free(&mut self, mut offset: usize, bytes: usize) {
+    fn free(&mut self, mut offset: usize, bytes: usize) {
         let mut length = padded(bytes);
         if let Some(&gap) = self.by_offset.get(&(offset + length)) {
             self.remove_gap(offset + length, gap);

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Formatter};
 
-use super::{Address, BufferId, Control, Home, Layout, Nest, Plan, Source, Step};
+use super::{Address, BufferId, Control, Home, Layout, Nest, Plan, Step};
 use ferrule_ir::Id;
 
 impl fmt::Display for Plan<'_> {
@@ -63,10 +63,10 @@ impl Plan<'_> {
             let name = buffer.map_or("iota".into(), |buffer| self.name(buffer.into()));
             format!("{name}{:?}", layout.strides(&extents).unwrap_or_default())
         };
-        let sources = nest.sources.iter().map(|source| match source {
-            Source::Load(load) => access(Some(load.buffer), &load.layout),
-            Source::Position(layout, _) => access(None, layout),
-        });
+        let sources = nest
+            .sources
+            .iter()
+            .map(|source| access(source.access().map(|load| load.buffer), source.layout()));
         let sinks =
             nest.sinks.iter().map(|sink| access(Some(sink.access.buffer), &sink.access.layout));
         let [sources, sinks] =

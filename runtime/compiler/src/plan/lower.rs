@@ -28,18 +28,17 @@ impl<'f> Planner<'f, '_> {
         let mut units = Vec::new();
         for op in &region.ops {
             self.cancel.check()?;
-            let steps = match op.results[..] {
-                [result] if let Some(trees) = forest.fills.get(&result) => {
-                    self.fill(op, forest, trees)
-                }
-                [result] if let Some(literal) = self.literal(result) => {
-                    if self.values[result].stored {
-                        self.buffers[BufferId::of(result)].home = Home::Constant(literal.clone());
-                    }
-                    continue;
-                }
-                [result] if self.is_fused(result) || absorbed.contains(&result) => continue,
-                _ => self.kernel(op)?,
+            let only = op.results.first().copied().filter(|_| op.results.len() == 1);
+            let steps = if let Some(trees) = only.and_then(|result| forest.fills.get(&result)) {
+                self.fill(op, forest, trees)
+            } else if let Some(literal) = only.and_then(|result| self.literal(result)) {
+                self.buffers[BufferId::of(op.results[0])].home = Home::Constant(literal.clone());
+                continue;
+            } else if only.is_some_and(|result| self.is_fused(result) || absorbed.contains(&result))
+            {
+                continue;
+            } else {
+                self.kernel(op)?
             };
             units.push(Unit::new(steps, has_effects(op)));
         }

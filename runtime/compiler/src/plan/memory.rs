@@ -2,13 +2,14 @@
 //!
 //! Buffers whose lives follow one another are chained into the same memory: first to remove the
 //! copies before updates, then those into the region's destinations, then so that loops write over
-//! what they have just read. Chains that end in no destination are packed into the arena.
+//! what they have just read. Chains that end in no destination borrow one that is not yet
+//! written, or are packed into the arena.
 
 use ferrule_core::Result;
 use ferrule_ir::IdMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::arena::Arena;
+use super::arena::{Span, pack};
 use super::rows::SameRows;
 use super::{Address, Buffer, BufferId, Footprint, Home, Rows, Step};
 
@@ -26,8 +27,13 @@ pub(super) fn assign<'f>(
             chains.link(buffer, to, &steps, buffers);
         }
     }
+    let mut idle = Vec::new();
     for &(from, to) in exits.iter().filter(|(from, _)| from.offset == 0) {
-        chains.link(to, from.buffer, &steps, buffers);
+        if let (Some(before), Some(after)) = (chains.of(to), chains.of(from.buffer))
+            && chains.link(to, from.buffer, &steps, buffers)
+        {
+            idle.push(Span { buffer: to, start: before.end + 1, end: after.start - 1 });
+        }
     }
     for step in steps.iter().filter(|step| matches!(step, Step::Nest(_) | Step::Rows(_))) {
         let Footprint { reads, writes } = step.footprint();
@@ -41,7 +47,7 @@ pub(super) fn assign<'f>(
     let exit_copies = chains.exit_copies(exits, steps.len(), buffers);
     steps.retain(|step| !matches!(*step, Step::Copy { from, to } if chains.same(from, to)));
     steps.extend(exit_copies);
-    chains.settle(arena, buffers)?;
+    chains.settle(idle, arena, buffers)?;
     Ok(steps)
 }
 
@@ -201,39 +207,24 @@ impl Chains {
         saves.into_iter().chain(moves).map(|(from, to)| Step::Copy { from, to }).collect()
     }
 
-    /// Writes each buffer's home, and grows `arena` to hold the chains that are not pinned.
-    fn settle(mut self, arena: BufferId, buffers: &mut IdMap<BufferId, Buffer>) -> Result<()> {
+    /// Writes each buffer's home. Chains that are not pinned go in `idle` destinations or `arena`.
+    fn settle(
+        mut self,
+        idle: Vec<Span>,
+        arena: BufferId,
+        buffers: &mut IdMap<BufferId, Buffer>,
+    ) -> Result<()> {
         let mut members: Vec<_> = self.chains.keys().copied().collect();
         members.sort_unstable();
-        let mut events = Vec::new();
+        let mut lives = Vec::new();
         for buffer in members {
-            let chain = self.of(buffer).expect("it is a key");
-            if chain.leader != buffer {
-                buffers[buffer].home = Home::Within(chain.leader.into());
-            } else if !chain.is_pinned {
-                events
-                    .extend([(chain.start, Event::Start, buffer), (chain.end, Event::End, buffer)]);
+            let Chain { leader, start, end, is_pinned, .. } = self.of(buffer).expect("it is a key");
+            if leader != buffer {
+                buffers[buffer].home = Home::Within(leader.into());
+            } else if !is_pinned {
+                lives.push(Span { buffer, start, end });
             }
         }
-        events.sort_unstable();
-        let mut packer = Arena::default();
-        for (_, event, buffer) in events {
-            let Buffer { bytes, home } = &mut buffers[buffer];
-            match (event, &home) {
-                (Event::End, Home::Within(address)) => packer.free(address.offset, *bytes),
-                _ => {
-                    *home =
-                        Home::Within(Address { buffer: arena, offset: packer.allocate(*bytes)? })
-                }
-            }
-        }
-        buffers[arena].bytes = buffers[arena].bytes.max(packer.size());
-        Ok(())
+        pack(&lives, idle, arena, buffers)
     }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Event {
-    Start,
-    End,
 }

@@ -53,6 +53,14 @@ impl Source {
         }
     }
 
+    /// The memory, if it is a load.
+    pub fn access(&self) -> Option<&Access> {
+        match self {
+            Self::Load(access) => Some(access),
+            Self::Position(..) => None,
+        }
+    }
+
     /// The input's type.
     pub fn lane(&self) -> Lane {
         match self {
@@ -102,10 +110,7 @@ impl Nest {
 
     /// Every access that reads.
     pub fn loads(&self) -> impl Iterator<Item = &Access> {
-        self.sources.iter().filter_map(|source| match source {
-            Source::Load(access) => Some(access),
-            Source::Position(..) => None,
-        })
+        self.sources.iter().filter_map(Source::access)
     }
 
     /// Every layout: those of the sources, then those of the sinks.
@@ -169,10 +174,11 @@ impl Nest {
         let mut renamed = IdMap::<ScalarId, ScalarId>::default();
         for &(step, lane) in later.body.steps().values() {
             let value = match step {
-                Scalar::Input(number) => match &later.sources[number as usize] {
-                    Source::Load(load) if let Some(stored) = self.stored_at(load) => stored,
-                    source => self.input(source.clone()),
-                },
+                Scalar::Input(number) => {
+                    let source = &later.sources[number as usize];
+                    let stored = source.access().and_then(|load| self.stored_at(load));
+                    stored.unwrap_or_else(|| self.input(source.clone()))
+                }
                 _ => self.body.push(step.map(|operand| renamed[operand]), lane),
             };
             renamed.push(value);

@@ -43,8 +43,10 @@ pub(super) fn order(units: Vec<Unit<'_>>) -> Vec<Step<'_>> {
                 }
                 next
             }
-            None if let Some(next) = held.pop_first() => next,
-            None => return steps,
+            None => match held.pop_first() {
+                Some(next) => next,
+                None => return steps,
+            },
         };
         let unit = units[next].take().expect("each unit runs once");
         for buffer in &unit.footprint.reads {

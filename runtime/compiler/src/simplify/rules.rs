@@ -239,11 +239,10 @@ impl Rewriter<'_> {
         operands: &[ValueId],
         shape: &Shape,
     ) -> Option<ValueId> {
-        let source = |value: ValueId| match self.producer(value) {
-            Some(op) if let OpKind::BroadcastInDim { axes } = &op.kind => {
-                Some((op.operands[0], axes, self.shape(op.operands[0])))
-            }
-            _ => None,
+        let source = |value: ValueId| {
+            let op = self.producer(value)?;
+            let OpKind::BroadcastInDim { axes } = &op.kind else { return None };
+            Some((op.operands[0], axes, self.shape(op.operands[0])))
         };
         let sources = operands.iter().filter_map(|&operand| source(operand));
         let (_, axes, small) = sources.max_by_key(|(_, _, shape)| shape.element_count())?;

@@ -56,8 +56,8 @@ pub trait HostProgram: Send + Sync {
 pub struct Frame<'a> {
     /// One tensor for each parameter, which nothing else writes.
     pub parameters: &'a [*const u8],
-    /// Room for each result, which nothing else reads or writes. It is the parameter's own memory
-    /// where an [`Alias`] says so, and overlaps nothing otherwise.
+    /// Room for each result, aligned to 16, which nothing else reads or writes. It is the parameter's
+    /// own memory where an [`Alias`] says so, and overlaps nothing otherwise.
     pub results: &'a [*mut u8],
     /// [`ProgramInfo::temp_bytes`] of this run's own, aligned to 64, with any contents.
     pub temp: *mut u8,

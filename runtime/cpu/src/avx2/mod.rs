@@ -15,7 +15,7 @@ use ferrule_compiler::scalar::{Body, Scalar, ScalarId};
 use ferrule_cpu_base::Isa;
 use ferrule_ir::{Id, IdMap};
 
-use crate::loops::sweep::Sweep;
+use crate::loops::sweep::{Cuts, Sweep};
 use crate::tiles::Routine;
 use block::{Block, Pool};
 use emit::Emitter;
@@ -164,12 +164,18 @@ impl Writer<'_> {
         assembler.pool(&self.pool.entries);
     }
 
-    /// Unrolled vectors, single vectors, the loop's last part of a vector, and single columns:
-    /// each only if some call can need it.
+    /// A short row is straight-line code. Others take unrolled vectors, single vectors, the loop's
+    /// last part of a vector, and single columns: each only if some call can need it.
     fn row(&mut self) {
-        let (lanes, extent) = (32 / self.slot, self.sweep.columns.extent);
-        let copies = copies(self.sweep).min(extent / lanes);
+        let (lanes, extent) = (32 / self.slot, self.sweep.columns);
+        let copies = copies(self.sweep);
         self.assembly.assembler.clear(COLUMN);
+        if self.sweep.cuts == Cuts::Nowhere
+            && extent <= (2 * copies).min(frame::MOST_COPIES) * lanes
+        {
+            return self.block(|selector| selector.whole_row());
+        }
+        let copies = copies.min(extent / lanes);
         self.block(|selector| selector.row_start());
         if copies > 1 {
             self.while_columns_last(copies * lanes);
@@ -180,7 +186,7 @@ impl Writer<'_> {
         if extent % lanes > 0 {
             self.while_columns_last(extent % lanes);
         }
-        if self.sweep.columns.are_cut_anywhere && extent % lanes != 1 {
+        if self.sweep.cuts == Cuts::Anywhere && extent % lanes != 1 {
             self.while_columns_last(1);
         }
         self.block(|selector| selector.row_end());

@@ -22,8 +22,7 @@ pub struct Selector<'a> {
     vectors: Vectors<'a>,
     values: IdMap<ScalarId, Copies>,
     copies: usize,
-    /// The lanes that count in each vector.
-    active: usize,
+    columns: usize,
 }
 
 /// The outputs that reduce a whole row, each with the place of its accumulator.
@@ -44,7 +43,7 @@ impl<'a> Selector<'a> {
             vectors: Vectors::new(slot, pool),
             values: IdMap::default(),
             copies: 1,
-            active: 1,
+            columns: 1,
         }
     }
 
@@ -59,16 +58,52 @@ impl<'a> Selector<'a> {
     pub fn row_end(mut self) -> Block {
         for (output, monoid, site) in row_reductions(self.sweep) {
             let lanes = self.push(Instruction::Load { op: MOVUPS, site });
-            let total = self.vectors.fold_lanes(monoid.op, monoid.lane, lanes);
-            self.accumulate(output.operand, 0, monoid, total);
+            self.finish_row(output.operand, monoid, lanes);
         }
         self.vectors.block
     }
 
-    /// The body for `columns` columns: whole vectors, or part of one.
+    /// The body for some of a row's columns.
     pub fn body(mut self, columns: usize) -> Block {
+        self.compute(columns);
+        for (output, monoid, site) in row_reductions(self.sweep) {
+            let (new, old) = (
+                self.combine_copies(output.value, monoid),
+                self.push(Instruction::Load { op: MOVUPS, site }),
+            );
+            let value = self.combine(monoid, old, new);
+            self.push(Instruction::Store { site, value, bytes: 32 });
+        }
+        self.vectors.block
+    }
+
+    /// A row from start to end, which then needs no accumulators.
+    pub fn whole_row(mut self) -> Block {
+        self.compute(self.sweep.columns);
+        let lanes: Vec<_> = row_reductions(self.sweep)
+            .map(|(output, monoid, _)| self.combine_copies(output.value, monoid))
+            .collect();
+        for ((output, monoid, _), lanes) in row_reductions(self.sweep).zip(lanes) {
+            self.finish_row(output.operand, monoid, lanes);
+        }
+        self.vectors.block
+    }
+
+    fn finish_row(&mut self, operand: usize, monoid: Monoid, lanes: Vector) {
+        let total = self.vectors.fold_lanes(monoid.op, monoid.lane, lanes);
+        self.columns = 1;
+        self.accumulate(operand, 0, monoid, total);
+    }
+
+    /// The lanes that count in a copy. Only the last can have fewer than all.
+    fn active(&self, copy: usize) -> usize {
+        self.vectors.lanes().min(self.columns - copy * self.vectors.lanes())
+    }
+
+    /// All but the row reductions.
+    fn compute(&mut self, columns: usize) {
         let (lanes, slot) = (self.vectors.lanes(), self.vectors.slot);
-        (self.copies, self.active) = (columns.div_ceil(lanes), columns.min(lanes));
+        (self.copies, self.columns) = (columns.div_ceil(lanes), columns);
         self.values = IdMap::filled(self.sweep.steps.len(), Copies::new());
         for (id, (step, _)) in self.sweep.steps.iter() {
             // Loads wait for their first use, to keep registers free.
@@ -82,8 +117,7 @@ impl<'a> Selector<'a> {
         let mut outputs = self.sweep.outputs.iter().zip(values).peekable();
         while let Some((output, values)) = outputs.next() {
             let Operand { width, column_stride: stride, .. } = self.sweep.operands[output.operand];
-            let leaves_gaps =
-                width == Some(slot) && stride == 2 * slot as isize && self.active == lanes;
+            let leaves_gaps = width == Some(slot) && stride == 2 * slot as isize;
             let partner = outputs.next_if(|(next, _)| leaves_gaps && next.follows_previous);
             for (copy, value) in values.into_iter().enumerate() {
                 match (output.monoid, &partner) {
@@ -102,10 +136,6 @@ impl<'a> Selector<'a> {
                 self.push(Instruction::Prefetch(Site::Operand { operand, offset }));
             }
         }
-        for (output, monoid, site) in row_reductions(self.sweep) {
-            self.add_to_row(output.value, monoid, site);
-        }
-        self.vectors.block
     }
 
     fn push(&mut self, instruction: Instruction) -> Vector {
@@ -123,13 +153,13 @@ impl<'a> Selector<'a> {
     }
 
     /// Combines the copies pairwise, so that only one step waits for the previous iteration.
-    fn add_to_row(&mut self, id: ScalarId, monoid: Monoid, site: Site) {
+    fn combine_copies(&mut self, id: ScalarId, monoid: Monoid) -> Vector {
         let mut terms = self.value(id);
-        if self.active < self.vectors.lanes() {
-            let active = self.active;
+        let (last, active) = (self.copies - 1, self.active(self.copies - 1));
+        if active < self.vectors.lanes() {
             let counts = self.vectors.lane_by_lane(|lane| if lane < active { u64::MAX } else { 0 });
             let identity = self.vectors.splat(monoid.identity, monoid.lane);
-            terms[0] = self.vectors.select(counts, terms[0], identity);
+            terms[last] = self.vectors.select(counts, terms[last], identity);
         }
         while terms.len() > 1 {
             let pair = |pair: &[Vector]| {
@@ -137,9 +167,7 @@ impl<'a> Selector<'a> {
             };
             terms = terms.chunks(2).map(pair).collect();
         }
-        let old = self.push(Instruction::Load { op: MOVUPS, site });
-        let value = self.combine(monoid, old, terms[0]);
-        self.push(Instruction::Store { site, value, bytes: 32 });
+        terms[0]
     }
 
     fn value(&mut self, id: ScalarId) -> Copies {
@@ -179,14 +207,13 @@ impl<'a> Selector<'a> {
             {
                 Some(vectors.op2(PMULUDQ, get(a), get(b)))
             }
-            Scalar::Binary(op, a, b) => match steps[b].0 {
-                Scalar::Constant(count)
-                    if let Some(shifted) = vectors.shift(op, lane, get(a), count) =>
-                {
-                    Some(shifted)
-                }
-                _ => vectors.binary(op, lane, get(a), get(b)),
-            },
+            Scalar::Binary(op, a, b) => {
+                let shifted = match steps[b].0 {
+                    Scalar::Constant(count) => vectors.shift(op, lane, get(a), count),
+                    _ => None,
+                };
+                shifted.or_else(|| vectors.binary(op, lane, get(a), get(b)))
+            }
             Scalar::Compare(predicate, a, b) => {
                 Some(vectors.compare(predicate, steps[a].1, get(a), get(b)))
             }
@@ -266,10 +293,10 @@ impl<'a> Selector<'a> {
             let steps = self.vectors.lane_by_lane(|lane| (lane as isize * stride) as u64);
             return self.vectors.op2(add, first, steps);
         };
-        if self.active == self.vectors.lanes() {
+        let active = self.active(copy);
+        if active == self.vectors.lanes() {
             // Loads reach exactly from the first scalar to the last, and no further.
-            let (op, last) =
-                (self.widening_load(width), (self.active as isize - 1) * width as isize);
+            let (op, last) = (self.widening_load(width), (active as isize - 1) * width as isize);
             let mut load =
                 |bytes| self.push(Instruction::Load { op, site: self.site(operand, copy, bytes) });
             match (stride / width as isize, stride % width as isize) {
@@ -287,7 +314,7 @@ impl<'a> Selector<'a> {
         }
         let broadcast =
             [PBROADCASTB, PBROADCASTW, PBROADCASTD, PBROADCASTQ][width.ilog2() as usize];
-        let count = if stride == 0 { 1 } else { self.active };
+        let count = if stride == 0 { 1 } else { active };
         let value = self.push(Instruction::Gather { broadcast, site, stride, count });
         if width < 4 {
             self.vectors.with_constant(PAND, value, (1 << (8 * width)) - 1, lane)
@@ -297,6 +324,10 @@ impl<'a> Selector<'a> {
     }
 
     fn store_pair(&mut self, operand: usize, copy: usize, even: Vector, odd: Vector) {
+        if self.active(copy) < self.vectors.lanes() {
+            self.store(operand, copy, even);
+            return self.store(operand + 1, copy, odd);
+        }
         for (value, bytes) in self.vectors.interleave(even, odd).into_iter().zip([0, 32]) {
             self.push(Instruction::Store {
                 site: self.site(operand, copy, bytes),
@@ -309,7 +340,7 @@ impl<'a> Selector<'a> {
     fn store(&mut self, operand: usize, copy: usize, value: Vector) {
         let Operand { width, column_stride: stride, .. } = self.sweep.operands[operand];
         let (site, width, count) =
-            (self.site(operand, copy, 0), width.expect("outputs are memory"), self.active);
+            (self.site(operand, copy, 0), width.expect("outputs are memory"), self.active(copy));
         let bytes = count * width;
         if (stride == width as isize || count == 1) && bytes >= 4 && bytes.is_power_of_two() {
             let value = if count == 1 { value } else { self.vectors.pack(value, width) };

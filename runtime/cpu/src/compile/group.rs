@@ -11,8 +11,9 @@ use crate::loops::{Blocks, Prepared};
 use crate::memory::{Base, Fixed};
 use crate::rows::{Batched, Member, RowGroup};
 
-/// The bytes of its widest step that a group has in hand, so that L1 holds a few such.
-const BLOCK_BYTES: usize = 8 << 10;
+/// The bytes of its widest step that a group has in hand. L2 holds several such, and blocks small
+/// enough for L1 lose more in starting loops than they gain.
+const BLOCK_BYTES: usize = 64 << 10;
 
 /// Tensors smaller than this are likely to be in a near cache already.
 const SMALLEST_PREFETCHED: usize = 1 << 20;
@@ -122,7 +123,7 @@ impl Compiler<'_> {
                 seen.push(buffer);
                 if position != host
                     && bytes >= SMALLEST_PREFETCHED
-                    && block_bytes <= 16 * BLOCK_BYTES
+                    && block_bytes <= 4 * BLOCK_BYTES
                 {
                     let mut ahead = access.clone();
                     ahead.layout.offset += if position < host { block_bytes as isize } else { 0 };

@@ -17,7 +17,7 @@ use crate::memory::{Memory, Place};
 use crate::tiles::Routine;
 use crate::work::Run;
 use shape::{Shape, Split};
-use sweep::{Columns, Operand, Output, Sweep};
+use sweep::{Operand, Output, Sweep};
 
 type Pointers = SmallVec<[*mut u8; 12]>;
 
@@ -112,16 +112,13 @@ impl<'a> Prepared<'a> {
                 .checked_sub(1)
                 .is_some_and(|previous| follows(sink, &nest.sinks[previous])),
         });
-        let are_cut_anywhere = match split {
-            Split::Runs(length) | Split::Partials(length) => shape.cuts_vectors(length),
-            Split::Along { .. } => false,
-        };
         let code = engines.compile(Sweep {
             steps: body.steps().clone(),
             operands: operands.collect(),
             outputs: outputs_of_sweep.collect(),
             prefetches: blocks.map_or(0..0, |blocks| blocks.first_prefetch..nest.sources.len()),
-            columns: Columns { extent: shape.extents[shape.column], are_cut_anywhere },
+            columns: shape.extents[shape.column],
+            cuts: shape.cuts(split),
         });
 
         let outer =
@@ -290,6 +287,10 @@ impl Loop {
         run: &Run<'_>,
     ) {
         let inside = self.shape.inside[axis];
+        if self.shape.extents[axis] == 1 && inside > 1 {
+            // SAFETY: the caller's promise.
+            return unsafe { self.run_range(pointers, part, axis + 1, start..end, run) };
+        }
         let whole = start.div_ceil(inside)..end / inside;
         let within = |part: &mut [Range<usize>], step: usize| {
             part[axis] = step..step + 1;

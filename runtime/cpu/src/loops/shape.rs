@@ -4,9 +4,10 @@
 
 use std::cmp::Reverse;
 
-use ferrule_compiler::plan::{Nest, Source};
+use ferrule_compiler::plan::{Layout, Nest};
 use ferrule_ir::Dims;
 
+use super::sweep::Cuts;
 use crate::work::TASK_NANOS;
 
 /// Elements in the widest vector. Loops are cut at multiples of it where they can be.
@@ -64,12 +65,10 @@ impl Shape {
             extents.insert(0, 1);
         }
         let inside = (0..extents.len()).map(|axis| extents[axis + 1..].iter().product()).collect();
-        let sources = nest.sources.iter().map(|source| match source {
-            Source::Load(load) => (Some(load.width), false),
-            Source::Position(..) => (None, false),
-        });
+        let sources =
+            nest.sources.iter().map(|source| (source.access().map(|load| load.width), false));
         let sinks = nest.sinks.iter().map(|sink| (Some(sink.access.width), true));
-        let stream = |(layout, (width, writes)): (&ferrule_compiler::plan::Layout, _)| {
+        let stream = |(layout, (width, writes)): (&Layout, _)| {
             let strides =
                 layout.strides(&extents).expect("a nest's layouts are linear in its loops");
             Stream { strides, width, writes }
@@ -195,13 +194,24 @@ impl Shape {
         wanted.next_multiple_of(self.inside[axis] * if axis == self.column { VECTOR } else { 1 })
     }
 
-    /// Whether runs of a multiple of `length` iterations may cut the columns within a vector.
-    pub fn cuts_vectors(&self, length: usize) -> bool {
+    /// Where a split, and then the tiles, may cut the columns.
+    pub fn cuts(&self, split: Split) -> Cuts {
         let (extent, inside) = (self.extents[self.column], self.inside[self.column]);
-        let keeps_whole = length >= self.count() || length.is_multiple_of(extent * inside);
-        let is_outermost = extent * inside == self.count();
-        let keeps_vectors = length.is_multiple_of(VECTOR * inside)
-            && (is_outermost || extent.is_multiple_of(VECTOR));
-        !(keeps_whole || keeps_vectors)
+        let by_split = match split {
+            Split::Along { axis, .. } if axis == self.column => Cuts::BetweenVectors,
+            Split::Along { .. } => Cuts::Nowhere,
+            Split::Runs(length) | Split::Partials(length) => {
+                let restarts_evenly =
+                    extent * inside == self.count() || extent.is_multiple_of(VECTOR);
+                if length >= self.count() || length.is_multiple_of(extent * inside) {
+                    Cuts::Nowhere
+                } else if length.is_multiple_of(VECTOR * inside) && restarts_evenly {
+                    Cuts::BetweenVectors
+                } else {
+                    Cuts::Anywhere
+                }
+            }
+        };
+        by_split.max(if extent > self.tile.1 { Cuts::BetweenVectors } else { Cuts::Nowhere })
     }
 }

@@ -18,17 +18,17 @@ pub struct Sweep {
     pub outputs: Vec<Output>,
     /// Operands that the body does not use, but that had better be in cache afterwards.
     pub prefetches: Range<usize>,
-    /// How many columns a call may ask for.
-    pub columns: Columns,
+    /// The extent of the loop over the columns.
+    pub columns: usize,
+    pub cuts: Cuts,
 }
 
-/// The numbers of columns that a [`Sweep`] is called with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Columns {
-    /// The extent of the loop, which no call passes.
-    pub extent: usize,
-    /// If not, every call covers whole vectors, or else ends where the loop does.
-    pub are_cut_anywhere: bool,
+/// Where calls may start and end within a loop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Cuts {
+    Nowhere,
+    BetweenVectors,
+    Anywhere,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
