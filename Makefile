@@ -6,7 +6,7 @@ SOURCES := pyproject.toml Cargo.toml Cargo.lock \
 	$(shell find bindings distributed proto runtime -type f \
 		! -name '*.so' ! -path '*/__pycache__/*' ! -path '*/tests/*')
 
-.PHONY: demo wheel test test-rust test-python test-peers lint clean
+.PHONY: demo wheel test test-rust test-python test-peers bench lint clean
 .DELETE_ON_ERROR:
 
 demo: .venv/.ferrule
@@ -25,6 +25,10 @@ test-python: .venv/.ferrule .venv/.requirements
 # Set FERRULE_TEST_PYTHON312 to a Python with tests/peers/requirements-py312.txt to test that JAX too.
 test-peers: .venv-peers/.ferrule .venv-peers/.requirements
 	JAX_PLATFORMS=cpu .venv-peers/bin/python -m pytest tests/peers
+
+# Rewrites the CPU figures in docs/performance.md. Run it with nothing else going.
+bench: .venv-peers/.ferrule .venv-peers/.requirements
+	.venv-peers/bin/python benchmarks/cpu/report.py
 
 lint: .venv/.requirements
 	cargo fmt --all --check
