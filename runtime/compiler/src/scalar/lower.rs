@@ -145,3 +145,52 @@ fn apply_complex(terms: Terms<'_>, kind: &OpKind, operands: &Operands, to: Eleme
     };
     Element::Complex(value.re.id(), value.im.id())
 }
+
+#[cfg(test)]
+mod tests {
+    use ferrule_ir::IdMap;
+
+    use super::*;
+    use crate::scalar::{Binary, Lane, Scalar, evaluate, storage_lane};
+
+    fn input(body: &mut Body, element: ElementType) -> Element {
+        Element::from_parts(element, |part| {
+            body.push(Scalar::Input(part as u32), storage_lane(element))
+        })
+    }
+
+    #[test]
+    fn moving_an_element_takes_no_steps() {
+        for &element in ElementType::ALL.iter().filter(|element| element.bits() >= 8) {
+            let mut body = Body::default();
+            let raw = input(&mut body, element);
+            let value = body.decode(element, raw);
+            assert_eq!(body.encode(element, value), raw, "{element}");
+        }
+    }
+
+    #[test]
+    fn a_maximum_that_is_a_nan_of_all_ones_stays_one_in_bf16() {
+        let (mut body, bf16) = (Body::default(), ElementType::BF16);
+        let raw = input(&mut body, bf16);
+        let x = (body.decode(bf16, raw), bf16);
+        let max = (body.apply(&OpKind::Binary(BinaryOp::Max), &[x, x], bf16), bf16);
+        let sum = body.apply(&OpKind::Binary(BinaryOp::Add), &[max, x], bf16);
+
+        let mut values = IdMap::default();
+        for &(step, lane) in body.steps().values() {
+            let mut operands = step.operands().map(|operand| values[operand]);
+            let operands = [(); 3].map(|()| operands.next().unwrap_or(0));
+            values.push(match step {
+                Scalar::Binary(Binary::Max, ..) => Lane::F32.mask(),
+                _ => evaluate(
+                    step,
+                    lane,
+                    step.operands().next().map_or(lane, |x| body.lane(x)),
+                    operands,
+                ),
+            });
+        }
+        assert!(Lane::F32.number(values[sum.real()]).is_nan());
+    }
+}

@@ -57,7 +57,7 @@ pub fn narrow(element: ElementType, value: Term<'_>) -> Term<'_> {
 }
 
 /// As [`narrow`], for the result of plain arithmetic on values of type `element`. If that is a
-/// NaN, it is an operand or the machine's default, and rounding cannot carry out of it.
+/// NaN, it is an operand or the machine's default: its lower half is zero, and cannot carry.
 pub fn narrow_arithmetic(element: ElementType, value: Term<'_>) -> Term<'_> {
     match element {
         ElementType::BF16 => keep_upper_half(add_rounding_bias(value.bits(), 16)),
@@ -65,10 +65,10 @@ pub fn narrow_arithmetic(element: ElementType, value: Term<'_>) -> Term<'_> {
     }
 }
 
-/// As [`narrow`], for a value that the type holds exactly, if not always with its sign.
+/// As [`narrow`], for a value that the type holds exactly, but for its sign or a NaN's payload.
 pub fn narrow_exact(element: ElementType, value: Term<'_>) -> Term<'_> {
     match FloatFormat::of(element) {
-        _ if element == ElementType::BF16 => value.stored_as(element, value.bits() >> 16),
+        _ if element == ElementType::BF16 => keep_upper_half(value.bits()),
         Some(format) if format.specials != Specials::Ieee => narrow(element, value),
         _ => value,
     }
