@@ -120,7 +120,14 @@ fn on_failure(callback: Py<PyAny>) -> FailureCallback {
 }
 
 fn wait<T: Send>(py: Python<'_>, mut call: Pending<'_, T>) -> PyResult<T> {
-    block(py, |slice| catch_panic(|| call.wait_timeout(slice).transpose()).transpose())?.or_raise()
+    // Only the main thread runs signal handlers. Any other would take the GIL for nothing.
+    // SAFETY: `gettid` has no preconditions.
+    let is_main = unsafe { libc::syscall(libc::SYS_gettid) } as u32 == std::process::id();
+    let attempt = |slice| {
+        let slice = if is_main { slice } else { Duration::MAX };
+        catch_panic(|| call.wait_timeout(slice).transpose()).transpose()
+    };
+    block(py, attempt)?.or_raise()
 }
 
 /// A running coordination service.

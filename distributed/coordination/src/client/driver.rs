@@ -4,9 +4,9 @@
 //! the client's event loop itself, and a background thread runs it only while nobody calls.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -22,10 +22,43 @@ use crate::service::no_resources;
 /// The background thread stands back until no call has begun for this long.
 const LINGER: Duration = Duration::from_millis(10);
 
+/// The clients that have been in a call ever since they started, and so need no thread yet.
+static UNATTENDED: Mutex<Unattended> =
+    Mutex::new(Unattended { watcher: None, drivers: Vec::new() });
+
+struct Unattended {
+    /// The process in which a thread watches this list, if one does.
+    watcher: Option<Origin>,
+    /// Each with the number of its calls that had ended at the last look.
+    drivers: Vec<(Weak<Driver>, u64)>,
+}
+
+/// Gives each client its background thread when it first falls idle.
+fn watch_unattended() {
+    loop {
+        thread::sleep(LINGER);
+        let mut list = UNATTENDED.lock();
+        list.drivers.retain_mut(|(driver, seen)| {
+            let Some(driver) = driver.upgrade() else { return false };
+            let is_idle = driver.calls.load(SeqCst) == *seen;
+            *seen = driver.ended.load(SeqCst);
+            let is_done = driver.is_stopped.load(SeqCst) && !driver.has_tasks();
+            !(is_done || is_idle && driver.spawn().is_ok())
+        });
+        if list.drivers.is_empty() {
+            list.watcher = None;
+            return;
+        }
+    }
+}
+
 pub(crate) struct Driver {
     /// Taken only by `drop`.
     runtime: Option<Runtime>,
+    /// How many calls have begun, and how many have ended.
     calls: AtomicU64,
+    ended: AtomicU64,
+    is_started: AtomicBool,
     step_aside: Notify,
     is_stopped: AtomicBool,
     thread: Mutex<Option<JoinHandle<()>>>,
@@ -42,6 +75,8 @@ impl Driver {
         Ok(Arc::new(Self {
             runtime: Some(runtime.map_err(no_resources)?),
             calls: AtomicU64::new(0),
+            ended: AtomicU64::new(0),
+            is_started: AtomicBool::new(false),
             step_aside: Notify::new(),
             is_stopped: AtomicBool::new(false),
             thread: Mutex::new(None),
@@ -53,15 +88,34 @@ impl Driver {
         self.runtime.as_ref().expect("it lives until the drop")
     }
 
-    /// Starts the background thread, unless it runs.
+    /// Sees to it that the event loop runs between calls, from now on.
     pub fn start(self: &Arc<Self>) -> Result<()> {
-        let mut thread = self.thread.lock();
-        if thread.is_none() {
-            let (builder, driver) =
-                (thread::Builder::new().name("ferrule-client".into()), self.clone());
-            *thread = Some(builder.spawn(move || driver.stand_in()).map_err(no_resources)?);
+        if self.is_started.swap(true, SeqCst) {
+            return Ok(());
         }
+        // Never waited for: in a forked child, its holder may be gone.
+        let Some(mut list) = UNATTENDED.try_lock() else { return self.spawn() };
+        if !list.watcher.is_some_and(Origin::is_here) {
+            let watcher = thread::Builder::new().name("ferrule-clients".into());
+            if watcher.spawn(watch_unattended).is_err() {
+                return self.spawn();
+            }
+            *list = Unattended { watcher: Some(Origin::here()), drivers: Vec::new() };
+        }
+        list.drivers.push((Arc::downgrade(self), self.ended.load(SeqCst)));
         Ok(())
+    }
+
+    fn spawn(self: &Arc<Self>) -> Result<()> {
+        let (builder, driver) =
+            (thread::Builder::new().name("ferrule-client".into()), self.clone());
+        let mut thread = self.thread.lock();
+        *thread = Some(builder.spawn(move || driver.stand_in()).map_err(no_resources)?);
+        Ok(())
+    }
+
+    fn has_tasks(&self) -> bool {
+        self.runtime().metrics().num_alive_tasks() > 0
     }
 
     fn stand_in(&self) {
@@ -79,7 +133,7 @@ impl Driver {
         // The connection closes only when its task runs, and no caller may come to run it.
         self.runtime().block_on(async {
             tokio::task::yield_now().await;
-            while self.runtime().metrics().num_alive_tasks() > 0 {
+            while self.has_tasks() {
                 tokio::time::sleep(LINGER).await;
             }
         });
@@ -96,6 +150,7 @@ impl Driver {
 
     fn run<T: Send>(&self, future: impl Future<Output = T> + Send) -> Result<T> {
         self.calls.fetch_add(1, SeqCst);
+        let _ending = Ending(&self.ended);
         self.step_aside.notify_waiters();
         if Handle::try_current().is_err() {
             return Ok(self.runtime().block_on(future));
@@ -106,6 +161,14 @@ impl Driver {
                 thread::Builder::new().spawn_scoped(scope, || self.runtime().block_on(future));
             helper.map_err(no_resources)?.join().map_err(|_| Error::internal("a call panicked"))
         })
+    }
+}
+
+struct Ending<'a>(&'a AtomicU64);
+
+impl Drop for Ending<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_add(1, SeqCst);
     }
 }
 

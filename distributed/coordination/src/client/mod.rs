@@ -167,8 +167,12 @@ impl Client {
             if self.session.is_leaving.swap(true, SeqCst) {
                 return Ok(());
             }
-            let _closing = Closing(self);
-            call.await
+            let closing = Closing(self);
+            let result = call.await;
+            drop(closing);
+            // Lets the connection close before the call returns.
+            tokio::task::yield_now().await;
+            result
         })
     }
 

@@ -35,7 +35,7 @@ pub(super) struct Peer {
 }
 
 pub(super) struct Listener {
-    socket: Unshared<std::net::TcpListener>,
+    pub socket: Unshared<std::net::TcpListener>,
     pub address: SocketAddr,
 }
 

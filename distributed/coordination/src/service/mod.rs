@@ -21,7 +21,7 @@ use self::listener::{Listener, Port};
 use crate::journal::Directory;
 use crate::machine::{Config, Coordinator};
 use crate::options::{FOREVER, positive};
-use crate::os::Origin;
+use crate::os::{Origin, make_room_for_descriptors};
 use crate::secret::new_incarnation;
 use crate::tls::Credentials;
 use crate::wire::Terms;
@@ -61,6 +61,7 @@ impl Service {
         let credentials = options.tls.as_ref().map(Credentials::load).transpose()?;
 
         let grpc = listener::bind(address)?;
+        make_room_for_descriptors(&grpc.socket, num_nodes);
         let http = options.http.as_deref().map(listener::bind).transpose()?;
         let (address, http_address) = (grpc.address, http.as_ref().map(|http| http.address));
         for open in [Some(address), http_address].into_iter().flatten() {
