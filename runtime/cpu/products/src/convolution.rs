@@ -15,6 +15,9 @@ use ferrule_ir::op::{Convolution, WindowAxis};
 use crate::contraction::Axis;
 use crate::product::{Memory, Product, View};
 
+/// The most contractions in one convolution. It takes a dilated input and a kernel this large.
+const MOST_PHASES: usize = 1 << 16;
+
 /// Plans a verified `convolution` of dense tensors.
 pub fn convolution(
     conv: &Convolution,
@@ -37,6 +40,12 @@ pub fn convolution(
         return product.zeros(&result);
     }
 
+    let combinations =
+        spatial.iter().fold(1_usize, |count, axis| count.saturating_mul(axis.phases.len()));
+    if combinations > MOST_PHASES {
+        return Err(too_many_phases());
+    }
+
     let mut bounds = input.bounds();
     let mut padded = false;
     for (phases, &axis) in spatial.iter().zip(&conv.input_spatial) {
@@ -56,7 +65,7 @@ pub fn convolution(
         product.clear(&sums);
     }
 
-    for mut combination in 0..spatial.iter().map(|axis| axis.phases.len()).product() {
+    for mut combination in 0..combinations {
         let mut views = [input.clone(), kernel.clone(), sums.clone()];
         let (mut outputs, mut depth) = feature_loops(conv, &views);
         for (index, axis) in spatial.iter().enumerate() {
@@ -156,9 +165,18 @@ impl Phases {
         let dilation = base_dilation as i128;
 
         let (mut phases, mut reach) = (Vec::new(), (isize::MAX, isize::MIN));
-        for output in 0..output_period.min(outputs) {
-            let lands = |&tap: &usize| position(output, tap) % dilation == 0;
-            let Some(tap) = (0..tap_period.min(size)).find(lands) else { continue };
+        if tap_period.min(size) > MOST_PHASES {
+            return Err(too_many_phases());
+        }
+        let inverse = modular_inverse((stride / output_common) as i128, output_period as i128);
+        for tap in 0..tap_period.min(size) {
+            // The first output that brings this tap onto an element, if any does.
+            let shortfall = (-position(0, tap)).rem_euclid(dilation) as usize;
+            let output =
+                ((shortfall / output_common) as i128 * inverse % output_period as i128) as usize;
+            if !shortfall.is_multiple_of(output_common) || output >= outputs {
+                continue;
+            }
             let (taps, outputs) =
                 ((size - tap).div_ceil(tap_period), (outputs - output).div_ceil(output_period));
             let first_input = index(position(output, tap) / dilation)?;
@@ -191,4 +209,21 @@ impl Phases {
 
 fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }
+}
+
+/// The number below `modulus` whose product with `value` leaves 1. The two must be coprime.
+fn modular_inverse(value: i128, modulus: i128) -> i128 {
+    let (mut remainders, mut factors) = ((value, modulus), (1, 0));
+    while remainders.1 != 0 {
+        let quotient = remainders.0 / remainders.1;
+        remainders = (remainders.1, remainders.0 - quotient * remainders.1);
+        factors = (factors.1, factors.0 - quotient * factors.1);
+    }
+    i128::rem_euclid(factors.0, modulus)
+}
+
+fn too_many_phases() -> Error {
+    Error::resource_exhausted(format!(
+        "convolution: lhs_dilation splits the kernel into more than {MOST_PHASES} parts"
+    ))
 }

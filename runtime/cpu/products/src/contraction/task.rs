@@ -136,8 +136,10 @@ impl Task<'_> {
             };
             let mut first = 0;
             // Even heights avoid a last strip too low to keep the multipliers busy.
-            for strips_left in (1..=rows.length.div_ceil(TILE_ROWS)).rev() {
-                let end = first + (rows.length - first).div_ceil(strips_left);
+            let strips = rows.length.div_ceil(TILE_ROWS);
+            let (height, taller) = (rows.length / strips, rows.length % strips);
+            for index in 0..strips {
+                let end = first + height + usize::from(index < taller);
                 for (strip, columns) in
                     [(&direct, 0..first_packed), (&from_packed, first_packed..columns.table.len())]
                 {
@@ -162,13 +164,15 @@ impl Task<'_> {
         let Offsets { table, run } = self.columns.offsets(C);
         let (c, height) = (strip.c, strip.c_rows.len());
         while !columns.is_empty() {
-            let contiguous = columns.len().min(run - columns.start % run);
-            let count = columns.len().min(width);
-            let multiply = routines.tiles[count.div_ceil(lanes) - 1][height - 1];
-            strip.panels = (contiguous / width).max(1);
+            // Widths are powers of two, and a division here would show beside a shallow strip.
+            let run_left = if run >= table.len() { run } else { run - columns.start % run };
+            let (contiguous, count) = (columns.len().min(run_left), columns.len().min(width));
+            let vectors = (count + lanes - 1) >> lanes.trailing_zeros();
+            let multiply = routines.tiles[vectors - 1][height - 1];
+            strip.panels = (contiguous >> width.trailing_zeros()).max(1);
             // SAFETY: B has whole vectors for these columns, and so has the tile's destination.
             unsafe {
-                if contiguous >= count && count.is_multiple_of(lanes) {
+                if contiguous >= count && count == vectors * lanes {
                     strip.c = c.offset(table[columns.start]);
                     multiply(&strip);
                 } else {

@@ -111,7 +111,7 @@ impl Routines {
         }
     }
 
-    /// The columns in the widest tile.
+    /// The columns in the widest tile: a power of two.
     pub fn panel_width(&self) -> usize {
         self.tiles.len() * self.tile_lanes
     }

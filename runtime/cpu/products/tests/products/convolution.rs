@@ -159,7 +159,7 @@ impl Case {
                 stride: sometimes(rng, 4),
                 pad_low: if rng.bool() { rng.i64(-3..=5) } else { 0 },
                 pad_high: if rng.bool() { rng.i64(-3..=5) } else { 0 },
-                base_dilation: sometimes(rng, 4),
+                base_dilation: sometimes(rng, 7),
                 window_dilation: sometimes(rng, 3),
                 reversed: rng.bool(),
             };
@@ -238,9 +238,8 @@ fn the_layers_of_a_network_and_their_gradients() {
     }
 }
 
-#[test]
-fn padding_that_no_memory_holds_is_an_error() {
-    let spatial = vec![(1, window(1, 1 << 40, 1 << 40)); 2];
+fn plan_only(spatial: (usize, WindowAxis), axes: usize) -> Result<(), Code> {
+    let spatial = vec![spatial; axes];
     let case = Case {
         batch: 1,
         features_in: 1,
@@ -249,8 +248,18 @@ fn padding_that_no_memory_holds_is_an_error() {
         batch_groups: 1,
         spatial,
     };
-    let (conv, [lhs, rhs, result]) = case.describe(&[(); 3].map(|()| vec![0, 1, 2, 3]), [F32; 3]);
+    let (conv, [lhs, rhs, result]) =
+        case.describe(&[(); 3].map(|()| Vec::from_iter(0..axes + 2)), [F32; 3]);
     let planned =
         convolution(&conv, &lhs, &rhs, &result, Target { isa: Isa::Portable, threads: 1 });
-    assert_eq!(planned.err().unwrap().code(), Code::ResourceExhausted);
+    planned.map(drop).map_err(|error| error.code())
+}
+
+#[test]
+fn vast_windows_are_planned_or_refused_at_once() {
+    let dilated = |size, base_dilation| (3, WindowAxis { base_dilation, ..window(size, 1, 0) });
+    assert_eq!(plan_only(dilated(2, 1 << 40), 1), Ok(()));
+    assert_eq!(plan_only(dilated(1 << 40, 1 << 40), 1), Err(Code::ResourceExhausted));
+    assert_eq!(plan_only(dilated(1000, 1000), 2), Err(Code::ResourceExhausted));
+    assert_eq!(plan_only((1, window(1, 1 << 40, 1 << 40)), 2), Err(Code::ResourceExhausted));
 }
