@@ -1,6 +1,6 @@
 //! Scalar machine code for the regions that kernels call.
 
-use ferrule_core::Result;
+use ferrule_core::{Cancel, Result};
 use ferrule_cpu_kernels::ElementFunction;
 use ferrule_cpu_scalar::ScalarFunction;
 use ferrule_ir::{Function, Region, ValueId};
@@ -16,8 +16,8 @@ pub fn compile(
 struct Compiled(ScalarFunction);
 
 impl ElementFunction for Compiled {
-    unsafe fn call(&self, arguments: *const *const u8, results: *const *mut u8) {
-        // SAFETY: the caller's promise is the same.
-        unsafe { self.0.call(arguments, results) }
+    unsafe fn call(&self, arguments: *const *const u8, results: *const *mut u8, cancel: &Cancel) {
+        // SAFETY: the caller's promise is the same. The kernel reports a cancellation.
+        let _ = unsafe { self.0.call_polling(arguments, results, cancel) };
     }
 }

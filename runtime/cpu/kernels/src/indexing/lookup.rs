@@ -1,12 +1,14 @@
 //! Where each run of a dense tensor lies in an indexed one.
 
 use std::mem::MaybeUninit;
+use std::ops::AddAssign;
 
 use ferrule_cpu_base::Isa;
 use ferrule_ir::op::IndexingAxes;
 use ferrule_ir::{ElementClass, ElementType, Shape};
 use smallvec::SmallVec;
 
+use super::BLOCK;
 use super::nest::{Loop, Nest};
 use crate::support::vector::vectorized;
 
@@ -43,6 +45,8 @@ pub struct IndexMap {
     pub axes: SmallVec<[Axis; 6]>,
     components: SmallVec<[Component; 2]>,
     index_type: ElementType,
+    /// Whether indices have 32 bits, and offsets in the operand 31.
+    is_narrow: bool,
 }
 
 impl IndexMap {
@@ -75,7 +79,12 @@ impl IndexMap {
             last: operand.dims()[axis] - window[axis],
             stride: operand_strides[axis],
         });
-        Self { axes: dense_axes, components: components.collect(), index_type: indices.element() }
+        Self {
+            axes: dense_axes,
+            components: components.collect(),
+            index_type: indices.element(),
+            is_narrow: indices.element().bits() == 32 && operand.element_count() >> 31 == 0,
+        }
     }
 
     /// The map of a dense tensor to itself.
@@ -108,6 +117,7 @@ impl IndexMap {
             indices,
             components: self.components,
             index_type: self.index_type,
+            is_narrow: self.is_narrow,
         }
     }
 }
@@ -122,6 +132,8 @@ pub struct Runs {
     indices: Nest,
     components: SmallVec<[Component; 2]>,
     index_type: ElementType,
+    /// Whether indices have 32 bits, and offsets in the operand 31.
+    is_narrow: bool,
 }
 
 impl Runs {
@@ -129,7 +141,7 @@ impl Runs {
     /// `mark`, which is 0 or [`OUTSIDE`], is set in the starts of those that did not.
     ///
     /// # Safety
-    /// `indices` must be the op's, and there must be a run for each start.
+    /// `indices` must be the op's, and there must be a run for each start, of at most [`BLOCK`].
     pub unsafe fn look_up<'a>(
         &self,
         isa: Isa,
@@ -138,92 +150,98 @@ impl Runs {
         mark: usize,
         starts: &'a mut [MaybeUninit<usize>],
     ) -> &'a mut [usize] {
-        vectorized!(isa, {
-            let step = self.operand.inner.stride;
-            self.operand.for_each_row(
+        if self.is_narrow {
+            // SAFETY: the caller's promise.
+            return vectorized!(isa, unsafe { self.look_up_narrow(indices, first, mark, starts) });
+        }
+        let (starts, step) =
+            (self.bases(first, starts, |offset| offset), self.indices.inner.stride);
+        for &Component { offset, last, stride } in &self.components {
+            self.indices.for_each_row(first, starts, |at, row| {
+                for (run, start) in row.iter_mut().enumerate() {
+                    // SAFETY: the nest and the components yield only offsets within the indices.
+                    let index =
+                        unsafe { read_index(indices, at + offset + run * step, self.index_type) };
+                    let clamped = index.max(0).min(last as i64);
+                    *start += clamped as usize * stride;
+                    *start |= if clamped == index { 0 } else { mark };
+                }
+            });
+        }
+        starts
+    }
+
+    /// The common case, in the 32-bit arithmetic that vector units are best at.
+    #[inline(always)]
+    unsafe fn look_up_narrow<'a>(
+        &self,
+        indices: *const u8,
+        first: usize,
+        mark: usize,
+        starts: &'a mut [MaybeUninit<usize>],
+    ) -> &'a mut [usize] {
+        let mut narrow = [MaybeUninit::uninit(); BLOCK];
+        let narrow = self.bases(first, &mut narrow[..starts.len()], |offset| offset as u32);
+        let (step, mark) = (self.indices.inner.stride, (mark >> 32) as u32);
+        // Unsigned indices of 2^31 or more must stay as they are, to be clamped from above.
+        let least =
+            std::hint::black_box(if self.index_type == ElementType::S32 { 0 } else { i32::MIN });
+        for &Component { offset, last, stride } in &self.components {
+            let (last, stride) = (last as u32, stride as u32);
+            self.indices.for_each_row(
                 first,
-                starts,
+                narrow,
                 #[inline(always)]
-                |mut offset, row| {
-                    for start in row {
-                        start.write(offset);
-                        offset += step;
+                |at, row| {
+                    let mut add = |step: usize| {
+                        for (run, start) in row.iter_mut().enumerate() {
+                            // SAFETY: the nest and the components yield only offsets within the indices.
+                            let index =
+                                unsafe { *indices.cast::<u32>().add(at + offset + run * step) };
+                            let clamped = ((index as i32).max(least) as u32).min(last);
+                            *start = (*start + clamped * stride)
+                                | if clamped == index { 0 } else { mark };
+                        }
+                    };
+                    match step {
+                        1 => add(1),
+                        2 => add(2),
+                        _ => add(step),
                     }
                 },
             );
-            // SAFETY: just written.
-            let starts = unsafe { starts.assume_init_mut() };
-            for &component in &self.components {
-                self.indices.for_each_row(
-                    first,
-                    starts,
-                    #[inline(always)]
-                    |offset, row| {
-                        // SAFETY: the nest and the components yield only offsets within the indices.
-                        unsafe {
-                            self.add(component, indices, offset + component.offset, mark, row)
-                        }
-                    },
-                );
-            }
-            starts
-        })
-    }
-
-    /// Adds one component's share to a row of starts.
-    #[inline(always)]
-    unsafe fn add(
-        &self,
-        component: Component,
-        indices: *const u8,
-        at: usize,
-        mark: usize,
-        row: &mut [usize],
-    ) {
-        let (Component { last, stride, .. }, step) = (component, self.indices.inner.stride);
-        let (signed, last) = (self.index_type == ElementType::S32, last as i64);
-        // SAFETY: the caller vouches for an index for each start.
-        unsafe {
-            match (self.index_type, step) {
-                (ElementType::S32 | ElementType::U32, 1 | 2)
-                    if (last as usize | stride) >> 31 == 0 =>
-                {
-                    let from = indices.cast::<u32>().add(at);
-                    if step == 1 {
-                        add_narrow(component, signed, mark, row, |run| *from.add(run));
-                    } else {
-                        add_narrow(component, signed, mark, row, |run| *from.add(2 * run));
-                    }
-                }
-                (element, _) => {
-                    for (run, start) in row.iter_mut().enumerate() {
-                        let index = read_index(indices, at + run * step, element);
-                        let clamped = index.max(0).min(last);
-                        *start += clamped as usize * stride;
-                        *start |= if clamped == index { 0 } else { mark };
-                    }
-                }
-            }
         }
+        // Extending the sign moves the mark to its place.
+        for (start, &narrow) in starts.iter_mut().zip(&*narrow) {
+            start.write(narrow as i32 as usize);
+        }
+        // SAFETY: just written.
+        unsafe { starts.assume_init_mut() }
     }
-}
 
-/// The common case, in arithmetic that vector units have.
-#[inline(always)]
-fn add_narrow(
-    component: Component,
-    signed: bool,
-    mark: usize,
-    row: &mut [usize],
-    read: impl Fn(usize) -> u32,
-) {
-    let (last, stride) = (component.last as u32, component.stride as u32);
-    let (least, mark) = (if signed { 0 } else { i32::MIN }, (mark >> 32) as u32);
-    for (run, start) in row.iter_mut().enumerate() {
-        let index = read(run);
-        let clamped = ((index as i32).max(least) as u32).min(last);
-        *start += clamped as usize * stride as usize;
-        *start |= (if clamped == index { 0 } else { mark } as usize) << 32;
+    /// Where the runs would start if their indices were zero.
+    #[inline(always)]
+    fn bases<'a, T: Copy + AddAssign>(
+        &self,
+        first: usize,
+        starts: &'a mut [MaybeUninit<T>],
+        convert: impl Fn(usize) -> T,
+    ) -> &'a mut [T] {
+        let step = convert(self.operand.inner.stride);
+        self.operand.for_each_row(
+            first,
+            starts,
+            #[inline(always)]
+            |offset, row| {
+                let mut offset = convert(offset);
+                for start in row {
+                    start.write(offset);
+                    offset += step;
+                }
+            },
+        );
+        // SAFETY: just written.
+        unsafe { starts.assume_init_mut() }
     }
 }
 
@@ -233,11 +251,10 @@ unsafe fn read_index(indices: *const u8, at: usize, element: ElementType) -> i64
     // SAFETY: the caller passes the offset of an index of this type.
     let bits = unsafe {
         match element {
-            ElementType::S32 => return indices.cast::<i32>().add(at).read().into(),
             ElementType::S64 => return indices.cast::<i64>().add(at).read(),
             _ if element.size() == 1 => indices.add(at).read().into(),
             _ if element.size() == 2 => indices.cast::<u16>().add(at).read().into(),
-            ElementType::U32 => indices.cast::<u32>().add(at).read().into(),
+            _ if element.size() == 4 => indices.cast::<u32>().add(at).read().into(),
             _ => indices.cast::<u64>().add(at).read(),
         }
     };

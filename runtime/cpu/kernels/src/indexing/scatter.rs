@@ -11,7 +11,7 @@ use super::lookup::{IndexMap, OUTSIDE, Runs};
 use super::update::{Updater, Updates};
 use super::{BLOCK, gather};
 use crate::support::tasks::{Tasks, blocks, nanoseconds};
-use crate::support::vector::vectorized;
+use crate::support::vector::{NEAR_BYTES, vectorized};
 use crate::support::{Nothing, Planner};
 
 /// About the nanoseconds that looking up one run takes.
@@ -37,6 +37,7 @@ struct Scatter {
     source_indices: usize,
     updater: Updater,
     split: Split,
+    far: bool,
     isa: Isa,
     tasks: Tasks,
 }
@@ -69,6 +70,12 @@ pub fn plan(
     let [targets, sources] = [targets, sources].map(|map| map.into_runs(outer_axes));
 
     let updater = Updater::new(planner, 0)?;
+    let source_bytes = match gather {
+        Some((gather, _)) => gather.operand(0).byte_size(),
+        // Short runs come in order, which the processor follows by itself.
+        None if targets.length < 16 => 0,
+        None => updates.byte_size(),
+    };
     let misses = if operand.byte_size() > CACHE_BYTES { 2.0 } else { 0.0 };
     let work = updater.cost() * targets.length as f64 + misses;
     // Every part repeats the lookups, so more parts than this gain little.
@@ -85,6 +92,7 @@ pub fn plan(
         source_indices: if gather.is_some() { 3 } else { count },
         updater,
         split,
+        far: operand.byte_size().max(source_bytes) > NEAR_BYTES,
         isa: planner.target.isa,
     }))
 }
@@ -121,8 +129,12 @@ impl Scatter {
                 let to = self.targets.look_up(isa, indices, first, OUTSIDE, to);
                 let from = self.sources.look_up(isa, source_indices, first, 0, from);
                 let kept = keep(isa, to, from, &part);
-                let updates =
-                    Updates { to: &to[..kept], from: &from[..kept], length: self.targets.length };
+                let updates = Updates {
+                    to: &to[..kept],
+                    from: &from[..kept],
+                    length: self.targets.length,
+                    far: self.far,
+                };
                 self.updater.apply(call, &call.inputs[count + 1..], updates);
             }
         }

@@ -11,7 +11,7 @@ use crate::support::combine::{
 };
 use crate::support::half::{Bf16, F16};
 use crate::support::region::{CALL_COST, Callee};
-use crate::support::vector::{prefetch, prefetch_distance, vectorized};
+use crate::support::vector::{prefetch, prefetch_distance, prefetch_line, vectorized};
 use crate::support::{Planner, by_size};
 
 /// Runs of one length, and the elements at which each starts in the results and in the updates.
@@ -20,6 +20,8 @@ pub struct Updates<'a> {
     pub to: &'a [usize],
     pub from: &'a [usize],
     pub length: usize,
+    /// Whether the runs are worth prefetching.
+    pub far: bool,
 }
 
 type Native = unsafe fn(Isa, *mut u8, *const u8, Updates<'_>);
@@ -101,19 +103,22 @@ unsafe fn apply<C: Combine>(
     isa: Isa,
     totals: *mut C::Element,
     values: *const C::Element,
-    Updates { to, from, length }: Updates<'_>,
+    Updates { to, from, length, far }: Updates<'_>,
 ) {
     let (from, bytes) = (&from[..to.len()], length * size_of::<C::Element>());
     // SAFETY: the caller vouches for each run.
     unsafe {
+        let ahead = if far { prefetch_distance(bytes) } else { to.len() };
         if length == 1 {
-            for (&to, &from) in to.iter().zip(from) {
-                *totals.add(to) = C::combine(*totals.add(to), *values.add(from));
+            for run in 0..to.len() {
+                if let Some(&later) = to.get(run + ahead) {
+                    prefetch_line(totals.add(later).cast());
+                }
+                let total = totals.add(to[run]);
+                *total = C::combine(*total, *values.add(from[run]));
             }
             return;
         }
-        // The loads of short runs overlap in the processor by themselves.
-        let ahead = if bytes < 32 { to.len() } else { prefetch_distance(bytes) };
         vectorized!(isa, {
             for run in 0..to.len() {
                 if run + ahead < to.len() {

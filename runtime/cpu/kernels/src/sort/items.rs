@@ -14,7 +14,7 @@ use crate::support::vector::with_isa_beyond_portable;
 /// A word alone (`u32`), or above its element's position in the row (`u64`).
 pub trait Item: Copy + Ord + 'static {
     const LANES: usize = size_of::<Block>() / size_of::<Self>();
-    /// The most items, padding included, for which the network beats a radix sort.
+    /// The most items for the network, a power of two.
     const MOST_IN_NETWORK: usize;
     type Portable: Lanes;
     #[cfg(target_arch = "x86_64")]
@@ -59,7 +59,7 @@ const POSITION_BITS: u32 = 29;
 const POSITION_MASK: u64 = (1 << POSITION_BITS) - 1;
 
 impl Item for u64 {
-    const MOST_IN_NETWORK: usize = 1 << 12;
+    const MOST_IN_NETWORK: usize = 1 << 14;
     type Portable = Portable<f64, 4>;
     #[cfg(target_arch = "x86_64")]
     type Avx2 = Avx2<true>;
@@ -129,18 +129,21 @@ impl<'a> Sorter<'a> {
 
     /// Sorts one row, as [`sort_rows`](Self::sort_rows) does.
     pub fn sort<T: Item>(&mut self, items: &mut [T], spare: &mut [T]) {
-        let (length, padded) = (items.len(), items.len().next_power_of_two());
-        // The network pays for its padding, and the radix sort for its tables.
-        let suits_network = padded <= T::MOST_IN_NETWORK
-            && (padded <= T::MOST_IN_NETWORK / 4 || 4 * length >= 3 * padded);
+        let length = items.len();
         if length <= 10 {
-            sort_by_rank(items, spare);
-        } else if self.blocks.is_empty() && length < 256 {
-            items.sort_unstable();
-        } else if suits_network && !self.blocks.is_empty() {
+            return sort_by_rank(items, spare);
+        }
+        let fits_network = length <= T::MOST_IN_NETWORK && !self.blocks.is_empty();
+        if length < 512 {
+            return if fits_network { self.network(items, length) } else { items.sort_unstable() };
+        }
+        let varying = radix::varying(self.isa, items, items[0].word());
+        // The network has no use for words that vary little, and is slow without wide vectors.
+        let worth = if self.isa == Isa::Portable { 3 } else { 1 };
+        if fits_network && radix::passes(length, varying) > worth {
             self.network(items, length);
         } else {
-            radix::sort(self, items, spare);
+            radix::sort(self, items, spare, varying);
         }
     }
 
@@ -181,7 +184,7 @@ fn sort_by_rank<T: Item>(items: &mut [T], spare: &mut [T]) {
 /// Whether rows are best sorted several at once, which needs no padding to a power of two.
 pub fn side_by_side<T: Item>(length: usize) -> bool {
     let worth_a_vector = length <= 64 || 8 * length < 7 * length.next_power_of_two();
-    worth_a_vector && length <= u64::MOST_IN_NETWORK.min(T::MOST_IN_NETWORK)
+    worth_a_vector && length <= 2048
 }
 
 #[inline(always)]
@@ -207,7 +210,8 @@ fn through_network<T: Item, V: Lanes>(items: &mut [T], length: usize, blocks: &m
             }
         }
     }
-    network::sort::<V>(blocks, joined);
+    let used = if joined { length.div_ceil(T::LANES) } else { length };
+    network::sort::<V>(blocks, used.next_multiple_of(GROUP), joined);
     for (column, row) in items.chunks_mut(if joined { height } else { length }).enumerate() {
         for (block, item) in lanes::<T>(blocks).chunks_exact(T::LANES).zip(row) {
             *item = block[column % T::LANES];

@@ -8,11 +8,12 @@ use super::lanes::{Block, Lanes};
 /// Vectors come in multiples of this.
 pub const GROUP: usize = 8;
 
-/// Sorts each lane. If `joined`, the number of vectors must be a power of two, and the lanes are
-/// then merged so that each one carries on where the one before ends.
+/// Sorts each lane of the first `used` vectors; the rest must be padding. If `joined`, there must
+/// be a power of two in all, and the lanes are then merged so that each one carries on where the
+/// one before ends.
 #[inline(always)]
-pub fn sort<V: Lanes>(blocks: &mut [Block], joined: bool) {
-    for group in blocks.as_chunks_mut::<GROUP>().0 {
+pub fn sort<V: Lanes>(blocks: &mut [Block], used: usize, joined: bool) {
+    for group in blocks[..used].as_chunks_mut::<GROUP>().0 {
         let mut v = [V::load(&V::PADDING); GROUP];
         for at in 0..GROUP {
             v[at] = V::load(&group[at]);
@@ -26,6 +27,7 @@ pub fn sort<V: Lanes>(blocks: &mut [Block], joined: bool) {
     let mut run = 2 * GROUP;
     while run <= if joined { all * V::COUNT } else { all } {
         let mut size = run.min(all);
+        let blocks = if run <= all { &mut blocks[..used] } else { &mut *blocks };
         match run / all {
             0 | 1 => {
                 pass::<V, 8, true>(blocks, size);

@@ -8,10 +8,10 @@ use smallvec::SmallVec;
 use super::items::{Item, Sorter};
 use super::key::Word;
 use super::merge;
-use crate::support::by_size;
 use crate::support::region::Callee;
 use crate::support::tasks::whole_lines;
-use crate::support::vector::vectorized;
+use crate::support::vector::{NEAR_BYTES, vectorized};
+use crate::support::{by_size, pick_elements};
 
 /// How rows are put in order.
 pub enum Order {
@@ -215,9 +215,7 @@ impl Rows {
             {
                 by_size!(size, Word => {
                     let (from, to) = (operand.cast::<Word>().add(from), result.cast::<Word>().add(to));
-                    for (at, &item) in items.iter().enumerate() {
-                        *to.add(at) = *from.add(item as u32 as usize);
-                    }
+                    pick_elements(to, from, items, self.length * size > NEAR_BYTES, |item| item as u32 as usize);
                 });
             }
             if let Some(positions) = tensors.results.get(self.sizes.len()) {

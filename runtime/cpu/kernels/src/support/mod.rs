@@ -13,6 +13,7 @@ use ferrule_cpu_base::{Call, Kernel, Target};
 use ferrule_ir::{Function, Op, Region, Shape};
 
 use region::ElementFunction;
+use vector::prefetch_line;
 
 /// An op and all that planning it needs.
 pub struct Planner<'a> {
@@ -71,4 +72,41 @@ pub(crate) use by_size;
 pub unsafe fn copy_element(to: *mut u8, from: *const u8, size: usize) {
     // SAFETY: a word has `size` bytes and no alignment.
     by_size!(size, Word => unsafe { *to.cast::<Word>() = *from.cast::<Word>() })
+}
+
+/// Fills consecutive places with the elements at the `position` of each item. `far` says that
+/// `from` is too large to be cached.
+///
+/// Eight are read before any is written. Where speculative store bypass is disabled, as it often
+/// is in a virtual machine, a load waits for the stores before it.
+///
+/// # Safety
+/// Each position must lie within `from`, and `to` must have room for each item.
+#[inline(always)]
+pub unsafe fn pick_elements<T: Copy, I: Copy>(
+    to: *mut T,
+    from: *const T,
+    items: &[I],
+    far: bool,
+    position: impl Fn(I) -> usize,
+) {
+    let (blocks, rest) = items.as_chunks::<8>();
+    // SAFETY: the caller's promise.
+    unsafe {
+        for (index, block) in blocks.iter().enumerate() {
+            if far && let Some(later) = blocks.get(index + 4) {
+                later.iter().for_each(|&item| prefetch_line(from.add(position(item)).cast()));
+            }
+            let mut elements = [*from.add(position(block[0])); 8];
+            for lane in 1..8 {
+                elements[lane] = *from.add(position(block[lane]));
+            }
+            for (lane, &element) in elements.iter().enumerate() {
+                *to.add(8 * index + lane) = element;
+            }
+        }
+        for (at, &item) in rest.iter().enumerate() {
+            *to.add(8 * blocks.len() + at) = *from.add(position(item));
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! Regions of no known form, called one element at a time.
 
-use ferrule_core::Result;
+use ferrule_core::{Cancel, Result};
 use ferrule_cpu_base::Call;
 use smallvec::SmallVec;
 
@@ -8,12 +8,13 @@ use super::{Planner, copy_element};
 
 /// A compiled region that takes and returns single elements.
 pub trait ElementFunction: Send + Sync {
-    /// Reads the region's parameters and then its captures, and writes its results.
+    /// Reads the region's parameters and then its captures, and writes its results. A loop in the
+    /// region polls `cancel`, and the results are then left as they were.
     ///
     /// # Safety
     /// There must be one valid pointer for each, to elements in storage form. No result overlaps
     /// an argument.
-    unsafe fn call(&self, arguments: *const *const u8, results: *const *mut u8);
+    unsafe fn call(&self, arguments: *const *const u8, results: *const *mut u8, cancel: &Cancel);
 }
 
 /// About what a call costs, in nanoseconds.
@@ -41,11 +42,12 @@ impl Callee {
     }
 
     /// One thread's means of calling the region.
-    pub fn frame(&self, call: &Call<'_>) -> Frame<'_> {
+    pub fn frame<'a>(&'a self, call: &Call<'a>) -> Frame<'a> {
         let mut arguments = SmallVec::from_elem(std::ptr::null(), 2 * self.sizes.len());
         arguments.extend_from_slice(&call.inputs[call.inputs.len() - self.captures..]);
         Frame {
             callee: self,
+            cancel: call.cancel,
             arguments,
             results: SmallVec::from_elem(std::ptr::null_mut(), self.sizes.len()),
             slots: SmallVec::from_elem(0, self.sizes.len()),
@@ -56,6 +58,7 @@ impl Callee {
 /// The argument lists of a [`Callee`].
 pub struct Frame<'a> {
     callee: &'a Callee,
+    cancel: &'a Cancel,
     arguments: SmallVec<[*const u8; 8]>,
     results: SmallVec<[*mut u8; 4]>,
     slots: SmallVec<[Slot; 4]>,
@@ -85,7 +88,7 @@ impl Frame<'_> {
                 arguments[sizes.len() + index] = values[index].add(from * size);
                 results[index] = slots.add(index).cast();
             }
-            self.callee.function.call(arguments.as_ptr(), results.as_ptr());
+            self.callee.function.call(arguments.as_ptr(), results.as_ptr(), self.cancel);
             for (index, &size) in sizes.iter().enumerate() {
                 copy_element(totals[index].add(to * size), results[index], size);
             }
@@ -106,7 +109,7 @@ impl Frame<'_> {
                 arguments[2 * index] = tensors[index].add(left * size);
                 arguments[2 * index + 1] = tensors[index].add(right * size);
             }
-            self.callee.function.call(arguments.as_ptr(), [&raw mut answer].as_ptr());
+            self.callee.function.call(arguments.as_ptr(), [&raw mut answer].as_ptr(), self.cancel);
         }
         answer != 0
     }

@@ -69,6 +69,9 @@ pub fn prefetch_line(address: *const u8) {
     }
 }
 
+/// Tensors up to this size are likely to be cached already, and not worth prefetching from.
+pub const NEAR_BYTES: usize = 128 << 10;
+
 /// How many runs of this size to prefetch ahead, to keep the memory system busy.
 pub fn prefetch_distance(bytes: usize) -> usize {
     (2048 / bytes.max(CACHE_LINE)).max(2)

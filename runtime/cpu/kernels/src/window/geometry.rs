@@ -102,9 +102,15 @@ impl Slide {
             ((self.input as i128 - 1) * holes).min(start + (self.size as i128 - 1) * spacing);
         let common = gcd(holes, spacing);
         let from = if start < 0 { start.rem_euclid(spacing) } else { start };
-        // Taps fall on elements with a period of `holes / common`.
-        let candidates = (0..holes / common).map(|tap| from + tap * spacing);
-        let Some(first) = candidates.take_while(|&at| at <= last).find(|at| at % holes == 0) else {
+        // The first tap on an element is among the first few of whichever are further apart.
+        let (one, gap, period) = if spacing >= holes {
+            (from, spacing, holes / common)
+        } else {
+            ((from + holes - 1) / holes * holes, holes, spacing / common)
+        };
+        let mut candidates = (0..period).map(|n| one + n * gap).take_while(|&at| at <= last);
+        let Some(first) = candidates.find(|at| at % holes == 0 && (at - from) % spacing == 0)
+        else {
             return Taps::default();
         };
         let step = spacing / common;

@@ -84,7 +84,8 @@ unsafe fn scan_line<M: Monoid>(
         for _ in 0..length {
             // SAFETY: the caller vouches for `length` steps.
             unsafe {
-                if !M::absorbs(before, *from) {
+                // Early in a line, the test would too often be mispredicted.
+                if length <= 4 * GROUP || !M::absorbs(before, *from) {
                     before = M::combine(before, *from);
                 }
                 *to = before;

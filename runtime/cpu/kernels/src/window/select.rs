@@ -123,7 +123,11 @@ impl SelectAndScatter {
         // SAFETY: picks lie within the rows' images, and `pending` counts those written.
         let flush = |to: &[MaybeUninit<usize>], from: &[MaybeUninit<usize>]| unsafe {
             let (to, from) = (to.assume_init_ref(), from[..to.len()].assume_init_ref());
-            self.updater.apply(call, &call.inputs[1..2], Updates { to, from, length: 1 });
+            self.updater.apply(
+                call,
+                &call.inputs[1..2],
+                Updates { to, from, length: 1, far: false },
+            );
         };
         for_each_window(outer, rows, |row, outer| {
             let mut window = 0;

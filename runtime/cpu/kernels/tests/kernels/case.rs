@@ -223,7 +223,7 @@ impl Memory {
 struct Interpreted(Module);
 
 impl ElementFunction for Interpreted {
-    unsafe fn call(&self, arguments: *const *const u8, results: *const *mut u8) {
+    unsafe fn call(&self, arguments: *const *const u8, results: *const *mut u8, _: &Cancel) {
         let function = &self.0.functions[self.0.entry];
         // SAFETY: there is a pointer to each argument and each result.
         unsafe {
