@@ -33,8 +33,8 @@ def measure(*arguments: str) -> Figures:
 
 
 def peak_flops() -> float:
-    command = ["cargo", "run", "-q", "--release", "-p", "ferrule-cpu-products", "--example", "speed"]
-    command += [str(DEVICE.num_threads), "machine"]
+    command = ["cargo", "run", "-q", "--release", "-p", "ferrule-cpu-products", "--example"]
+    command += ["speed", str(DEVICE.num_threads), "machine"]
     output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, cwd=HERE).stdout
     peak = re.search(r"peak: (\d+) GFLOP/s", output)
     return float(peak[1]) * 1e9 if peak else math.inf

@@ -124,6 +124,41 @@ fn a_loop_updates_its_state_in_place_even_when_it_needs_the_old_row_afterwards()
     assert!(outline(&lines).contains(&"while"));
 }
 
+#[test]
+fn a_branch_updates_a_dead_capture_in_place() {
+    let lines = planned(
+        "func.func @main(%x: tensor<9000xf32>, %u: tensor<3xf32>, %i: tensor<i32>) -> tensor<9000xf32> {
+           %y = \"stablehlo.case\"(%i) ({
+             stablehlo.return %x : tensor<9000xf32>
+           }, {
+             %z = stablehlo.dynamic_update_slice %x, %u, %i
+               : (tensor<9000xf32>, tensor<3xf32>, tensor<i32>) -> tensor<9000xf32>
+             stablehlo.return %z : tensor<9000xf32>
+           }) : (tensor<i32>) -> tensor<9000xf32>
+           return %y : tensor<9000xf32>
+         }",
+        1,
+    );
+    assert_eq!(outline(&lines), ["case", "  nest"]);
+}
+
+#[test]
+fn a_repeated_product_is_computed_once_unless_a_barrier_stands_between() {
+    let products = |second_operand: &str| {
+        let text = format!(
+            "func.func @main(%x: tensor<8x8xf32>) -> tensor<8x8xf32> {{
+               %b = stablehlo.optimization_barrier %x : tensor<8x8xf32>
+               %p = stablehlo.dot %x, %x : (tensor<8x8xf32>, tensor<8x8xf32>) -> tensor<8x8xf32>
+               %q = stablehlo.dot %x, {second_operand} : (tensor<8x8xf32>, tensor<8x8xf32>) -> tensor<8x8xf32>
+               %y = stablehlo.add %p, %q : tensor<8x8xf32>
+               return %y : tensor<8x8xf32>
+             }}"
+        );
+        planned(&text, 0).iter().filter(|line| line.starts_with("dot")).count()
+    };
+    assert_eq!([products("%x"), products("%b")], [1, 2]);
+}
+
 /// `%v0` to `%v{length}`, each from the two before it.
 fn braid(length: usize) -> String {
     let step = |i: usize| {

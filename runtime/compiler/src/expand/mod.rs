@@ -25,9 +25,10 @@ const MAX_VALUES: usize = 1 << 23;
 /// - Calls and composites are inlined, but `chlo.top_k` and `chlo.erf` become our own ops.
 /// - Every value is a tensor. Tuples are flattened, in signatures too, and tokens are dropped:
 ///   effects stay in program order.
-/// - `Tuple`, `GetTupleElement`, `OptimizationBarrier`, `AfterAll`, `If`, `Map`, `BatchNorm`,
-///   `Rng`, `GetDimensionSize`, `ReplicaId` and `PartitionId` are gone. So is every `Special` but
-///   `Erf`, and every `BitcastConvert` between sizes.
+/// - `Tuple`, `GetTupleElement`, `AfterAll`, `If`, `Map`, `BatchNorm`, `Rng`, `GetDimensionSize`,
+///   `ReplicaId` and `PartitionId` are gone. So is every `Special` but `Erf`, and every
+///   `BitcastConvert` between sizes.
+/// - An `OptimizationBarrier` has one operand.
 /// - All operands of `Select` and `Clamp` have the result's sizes.
 ///
 /// The function lists no donations, since their positions count tuples and tokens.
@@ -121,7 +122,13 @@ impl Expander<'_> {
                     None => self.call(*decomposition, &operands),
                 }
             }
-            OpKind::Tuple | OpKind::OptimizationBarrier | OpKind::AfterAll => Ok(operands),
+            OpKind::Tuple | OpKind::AfterAll => Ok(operands),
+            OpKind::OptimizationBarrier => {
+                let barrier = |&value| {
+                    self.emitter.simple(op.kind.clone(), &[value], self.emitter.shape(value)).id
+                };
+                Ok(operands.iter().map(barrier).collect())
+            }
             OpKind::GetTupleElement { index } => {
                 let Type::Tuple(members) = &scope.function.types[op.operands[0]] else {
                     unreachable!("verified to be a tuple")

@@ -1,15 +1,15 @@
 //! Writes the steps of a region.
 
 use ferrule_core::Result;
-use ferrule_ir::{Literal, Op, OpKind, Region, ValueId, Values};
+use ferrule_ir::{Literal, Op, OpKind, Region, ValueId};
 use rustc_hash::FxHashSet;
 
 use super::cluster::Unit;
 use super::fuse::{Forest, TreeId};
 use super::views::{Origin, strides, updated_operands};
 use super::{
-    Access, Address, BufferId, Control, Dot, Footprint, Home, Layout, Nest, Opaque, Planner,
-    Reduction, Source, Space, Step, Strided,
+    Access, Address, BufferId, Dot, Home, Layout, Nest, Opaque, Planner, Reduction, Source, Space,
+    Step, Strided,
 };
 use crate::Monoid;
 use crate::uses::{captures, has_effects};
@@ -109,7 +109,7 @@ impl<'f> Planner<'f, '_> {
         let captures = captures(op);
         steps.push(match &op.kind {
             OpKind::DotGeneral(_) | OpKind::Transpose { .. } => self.product(op),
-            OpKind::Case => self.case(op, &captures, &outputs)?,
+            OpKind::Case => return self.case(op, &captures, &outputs),
             OpKind::While if !(self.takes_loop)(op, &captures)? => {
                 self.while_loop(op, &captures, &outputs)?
             }
@@ -148,37 +148,5 @@ impl<'f> Planner<'f, '_> {
             Strided { pointer, shape: self.function.shape(dot.results[0]).clone(), strides };
         let (lhs, rhs) = (self.strided(dot.operands[0]), self.strided(dot.operands[1]));
         Step::Dot(Box::new(Dot { axes, lhs, rhs, result }))
-    }
-
-    fn while_loop(
-        &mut self,
-        op: &'f Op,
-        captures: &Values,
-        carried: &[BufferId],
-    ) -> Result<Step<'f>> {
-        let (arena, predicate) = (self.new_buffer(0), self.new_buffer(1));
-        let condition = self.region(&op.regions[0], &op.results, &[predicate], arena)?;
-        let body = self.region(&op.regions[1], &op.results, carried, arena)?;
-        let footprint = self.footprint(captures, carried.iter().copied().chain([arena, predicate]));
-        Ok(Step::Control(
-            Control::While { condition, predicate: predicate.into(), body, trips: self.trips(op) },
-            footprint,
-        ))
-    }
-
-    fn case(&mut self, op: &'f Op, captures: &Values, results: &[BufferId]) -> Result<Step<'f>> {
-        let arena = self.new_buffer(0);
-        let branches = op.regions.iter().map(|branch| self.region(branch, &[], results, arena));
-        let branches = branches.collect::<Result<_>>()?;
-        let used: Values = captures.iter().chain(&op.operands).copied().collect();
-        let footprint = self.footprint(&used, results.iter().copied().chain([arena]));
-        Ok(Step::Control(
-            Control::Case { index: self.address(op.operands[0]), branches },
-            footprint,
-        ))
-    }
-
-    fn footprint(&mut self, used: &[ValueId], writes: impl Iterator<Item = BufferId>) -> Footprint {
-        Footprint::new(used.iter().map(|&value| self.address(value).buffer), writes)
     }
 }

@@ -11,6 +11,7 @@
 mod arena;
 mod body;
 mod cluster;
+mod control;
 mod display;
 mod fuse;
 mod layout;
@@ -21,7 +22,7 @@ mod nest;
 mod rows;
 mod schedule;
 mod step;
-mod trips;
+
 mod views;
 
 use ferrule_core::host::Alias;

@@ -45,7 +45,9 @@ pub(super) struct Value<'f> {
 }
 
 fn is_view(kind: &OpKind) -> bool {
-    use OpKind::{BroadcastInDim, DynamicSlice, Reshape, Reverse, Slice, Transpose};
+    use OpKind::{
+        BroadcastInDim, DynamicSlice, OptimizationBarrier, Reshape, Reverse, Slice, Transpose,
+    };
     matches!(
         kind,
         BroadcastInDim { .. }
@@ -54,6 +56,7 @@ fn is_view(kind: &OpKind) -> bool {
             | Reverse { .. }
             | Slice(_)
             | DynamicSlice
+            | OptimizationBarrier
     )
 }
 

@@ -1,7 +1,7 @@
 //! Rewrites an expanded function into a smaller one with fewer kinds of op.
 //!
 //! Afterwards:
-//! - nothing is dead or computed twice in one region, and only constants are empty;
+//! - nothing is dead or, but behind a barrier, computed twice in one region, and only constants are empty;
 //! - each region defines the splats and iotas that it uses;
 //! - no loop carries a value that it leaves unchanged;
 //! - no padding is negative;
@@ -106,6 +106,12 @@ impl Rewriter<'_> {
             (OpKind::CustomCall(_) | OpKind::Infeed | OpKind::Recv(_), _) => {
                 self.copy(op, operands)
             }
+            // What `jax.checkpoint` computes again behind a barrier must not be seen as a repeat.
+            (OpKind::OptimizationBarrier, &[result]) if self.splat(operands[0]).is_some() => {
+                self.renamed[result] = Some(operands[0]);
+                Ok(())
+            }
+            (OpKind::OptimizationBarrier, _) => self.copy(op, operands),
             (kind, &[result]) if op.regions.is_empty() => {
                 let shape = self.old.shape(result).clone();
                 self.renamed[result] = Some(self.emit(kind.clone(), &operands, shape));

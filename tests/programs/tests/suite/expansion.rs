@@ -41,7 +41,6 @@ fn check_ops(function: &Function, region: &Region) -> bool {
             | Composite { .. }
             | Tuple
             | GetTupleElement { .. }
-            | OptimizationBarrier
             | AfterAll
             | If
             | Map
@@ -52,6 +51,7 @@ fn check_ops(function: &Function, region: &Region) -> bool {
             | PartitionId => {
                 panic!("{:?} is left", op.kind)
             }
+            OptimizationBarrier => assert_eq!(op.operands.len(), 1),
             Special(special) => assert_eq!(special, SpecialOp::Erf),
             BitcastConvert => assert_eq!(operand(0).element().bits(), result().element().bits()),
             Select | Clamp => assert!((0..3).all(|n| operand(n).dims() == result().dims())),
