@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ferrule._errors import XlaRuntimeError
@@ -129,4 +128,7 @@ class ShardedToken:
 
 def bfloat16_dtype() -> np.dtype[Any]:
     """Return NumPy's dtype for ``bf16``."""
-    return np.dtype(ml_dtypes.bfloat16)
+    import ml_dtypes  # slow to import, and most programs never need it
+
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype

@@ -1,8 +1,9 @@
 //! Element types as NumPy's and ml_dtypes' dtypes.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int};
 
 use ferrule::{ElementType, Error};
+use numpy::npyffi::NPY_TYPES::NPY_NTYPES_LEGACY;
 use numpy::{PyArrayDescr, PyArrayDescrMethods};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -51,20 +52,17 @@ fn position(element: ElementType) -> usize {
     TYPES.iter().position(|&(each, ..)| each == element).expect("the table has every type")
 }
 
-/// The dtypes, in the order of [`TYPES`].
-fn dtypes(py: Python<'_>) -> PyResult<&'static Vec<Py<PyArrayDescr>>> {
-    static DTYPES: PyOnceLock<Vec<Py<PyArrayDescr>>> = PyOnceLock::new();
-    DTYPES.get_or_try_init(py, || {
-        let look_up = |&(_, name, format): &(_, &str, Option<_>)| {
-            let module = py.import(if format.is_some() { "numpy" } else { "ml_dtypes" })?;
-            Ok(PyArrayDescr::new(py, module.getattr(name)?)?.unbind())
-        };
-        TYPES.iter().map(look_up).collect()
-    })
-}
-
+/// Importing ml_dtypes takes longer than the rest of start-up, so it waits until a type needs it.
 pub fn dtype_of(py: Python<'_>, element: ElementType) -> PyResult<Bound<'_, PyArrayDescr>> {
-    Ok(dtypes(py)?[position(element)].bind(py).clone())
+    static DTYPES: [PyOnceLock<Py<PyArrayDescr>>; TYPES.len()] =
+        [const { PyOnceLock::new() }; TYPES.len()];
+    let at = position(element);
+    let dtype = DTYPES[at].get_or_try_init(py, || {
+        let (_, name, format) = TYPES[at];
+        let module = py.import(if format.is_some() { "numpy" } else { "ml_dtypes" })?;
+        PyArrayDescr::new(py, module.getattr(name)?).map(Bound::unbind)
+    })?;
+    Ok(dtype.bind(py).clone())
 }
 
 pub fn format_of(element: ElementType) -> Option<&'static CStr> {
@@ -73,16 +71,18 @@ pub fn format_of(element: ElementType) -> Option<&'static CStr> {
 
 /// The element type of a dtype in the machine's byte order.
 pub fn element_of(dtype: &Bound<'_, PyArrayDescr>) -> PyResult<ElementType> {
-    let known = dtypes(dtype.py())?;
-    // The slow test finds the likes of `longlong`. Only NumPy's own types can be trusted with it.
-    let equivalent =
-        |at: &usize| TYPES[*at].2.is_some() && known[*at].bind(dtype.py()).is_equiv_to(dtype);
-    let same_scalar = |each: &Py<PyArrayDescr>| each.bind(dtype.py()).typeobj().is(dtype.typeobj());
-    match known.iter().position(same_scalar).or_else(|| (0..known.len()).find(equivalent)) {
-        Some(at) => Ok(TYPES[at].0),
-        None => Err(exception(Error::invalid_argument(format!(
-            "a buffer cannot hold the dtype {dtype}: its elements are booleans, integers, floats \
-             of up to 64 bits or complex numbers; convert with astype"
-        )))),
+    let is_numpys = (0..NPY_NTYPES_LEGACY as c_int).contains(&dtype.num());
+    for (element, ..) in TYPES.into_iter().filter(|(.., format)| format.is_some() == is_numpys) {
+        let known = dtype_of(dtype.py(), element)?;
+        // NumPy has several names for some types, such as `long` and `longlong`.
+        let is_alike =
+            is_numpys && (known.kind(), element.size()) == (dtype.kind(), dtype.itemsize());
+        if is_alike || known.typeobj().is(dtype.typeobj()) {
+            return Ok(element);
+        }
     }
+    Err(exception(Error::invalid_argument(format!(
+        "a buffer cannot hold the dtype {dtype}: its elements are booleans, integers, floats of up \
+         to 64 bits or complex numbers; convert with astype"
+    ))))
 }
