@@ -43,10 +43,8 @@ def say(text: str = "") -> None:
 @contextlib.contextmanager
 def started_worker(address: str, node_id: int) -> Iterator[Worker]:
     command = [sys.executable, "-m", "ferrule.demo.worker", address, str(node_id), str(NUM_WORKERS)]
-    # In a session of its own, a worker does not see Ctrl-C; it is ended from here.
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, text=True, start_new_session=True
-    ) as worker:
+    # In a process group of its own, a worker does not see Ctrl-C; it is ended from here.
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as worker:
         try:
             yield worker
         finally:
