@@ -28,3 +28,8 @@ pub fn has_effects(op: &Op) -> bool {
         _ => op.regions.iter().flat_map(|region| &region.ops).any(has_effects),
     }
 }
+
+/// The op that defines a value, if it stands directly in `region`.
+pub fn producer_in(region: &Region, value: ValueId) -> Option<&Op> {
+    region.ops.iter().find(|op| op.results.contains(&value))
+}

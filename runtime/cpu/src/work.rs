@@ -39,6 +39,8 @@ impl Run<'_> {
 /// A kernel and the places of its tensors.
 pub struct Launch {
     pub kernel: Box<dyn Kernel>,
+    /// Nanoseconds, if that is bounded.
+    pub cost: Option<u64>,
     pub inputs: Vec<Place>,
     pub outputs: Vec<Fixed>,
 }
@@ -60,7 +62,7 @@ pub fn cost(steps: &[Work]) -> Option<u64> {
         let nanos = match step {
             Work::Loop(nest) => nest.cost(),
             Work::Rows(group) => group.cost(),
-            Work::Launch(launch) => Some(launch.kernel.cost()).filter(|&cost| cost < u64::MAX)?,
+            Work::Launch(launch) => launch.cost?,
             Work::Effect(_) => return None,
             Work::Copy { bytes, .. } => *bytes as u64 / 16,
             Work::While { condition, body, trips, .. } => cost(condition)?
@@ -93,7 +95,7 @@ impl Work {
                 Self::Loop(nest) => nest.run(run),
                 Self::Rows(group) => group.run(run),
                 Self::Effect(effect) => effect.run(run),
-                Self::Launch(Launch { kernel, inputs, outputs }) => {
+                Self::Launch(Launch { kernel, inputs, outputs, .. }) => {
                     let inputs: SmallVec<[_; 8]> =
                         inputs.iter().map(|place| memory.locate(place).cast_const()).collect();
                     let outputs: SmallVec<[_; 8]> =

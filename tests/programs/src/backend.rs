@@ -73,7 +73,7 @@ impl Backend {
             return Err(Error::internal("the program wrote outside its memory"));
         }
         for (n, argument) in arguments.iter().enumerate() {
-            if !homes.contains(&n) && blocks[n].bytes() != Block::holding(argument).bytes() {
+            if !homes.contains(&n) && blocks[n].bytes() != Block::holding(argument, false).bytes() {
                 return Err(Error::internal(format!("the program changed parameter {n}")));
             }
         }

@@ -4,8 +4,9 @@ use ferrule_core::Result;
 use ferrule_ir::op::{BinaryOp, Direction};
 use ferrule_ir::{Op, OpKind, Region, ValueId, Values};
 
-use super::views::{Origin, updated_operands};
+use super::views::updated_operands;
 use super::{BufferId, Control, Footprint, Planner, Step};
+use crate::uses::producer_in;
 
 /// Smaller tensors cost nothing to copy out of a branch.
 const SMALLEST_PASSED_THROUGH: usize = 1024;
@@ -70,23 +71,24 @@ impl<'f> Planner<'f, '_> {
         Footprint::new(used.iter().map(|&value| self.address(value).buffer), writes)
     }
 
-    /// The trips of a planned `while` that counts up by 1 from one constant to another.
-    fn trips(&self, op: &Op) -> Option<u64> {
-        let integer = |value: ValueId| match self.view(value).origin {
-            Origin::Splat(literal) if literal.shape().element().is_integer() => {
+    /// The trips of a `while` that counts up by 1 from one constant to another.
+    pub(super) fn trips(&self, op: &Op) -> Option<u64> {
+        let integer = |producer: Option<&Op>| match &producer?.kind {
+            OpKind::Constant(literal) if literal.shape().element().is_integer() => {
                 Some(literal.integer_at(0))
             }
             _ => None,
         };
         let (condition, body) = (&op.regions[0], &op.regions[1]);
-        let test = self.values[condition.results[0]].producer?;
+        let test = producer_in(condition, condition.results[0])?;
         let OpKind::Compare { direction: Direction::Lt, .. } = test.kind else { return None };
         let counter = condition.parameters.iter().position(|&value| value == test.operands[0])?;
-        let step = self.values[body.results[counter]].producer?;
+        let step = producer_in(body, body.results[counter])?;
         let counts_up = step.kind == OpKind::Binary(BinaryOp::Add)
             && step.operands[0] == body.parameters[counter]
-            && integer(step.operands[1])? == 1;
-        let trips = integer(test.operands[1])? - integer(op.operands[counter])?;
+            && integer(producer_in(body, step.operands[1]))? == 1;
+        let first = integer(self.values[op.operands[counter]].producer)?;
+        let trips = integer(producer_in(condition, test.operands[1]))? - first;
         counts_up.then_some(trips.max(0) as u64)
     }
 }

@@ -126,7 +126,8 @@ impl<'f> Planner<'f, '_> {
                     .chain(gather.iter().flat_map(|gather| &gather.operands))
                     .chain(&captures);
                 inputs.extend(rest.map(|&value| self.pointer(value)));
-                Step::Op(Opaque { op, gather, captures, inputs, outputs })
+                let trips = if *kind == OpKind::While { self.trips(op) } else { None };
+                Step::Op(Opaque { op, gather, trips, captures, inputs, outputs })
             }
         });
         Ok(steps)

@@ -112,6 +112,8 @@ pub struct Opaque<'f> {
     pub op: &'f Op,
     /// The gather that makes a scatter's updates. Its operands then stand in their place.
     pub gather: Option<&'f Op>,
+    /// How often a `while` runs its body, if it plainly counts to a constant.
+    pub trips: Option<u64>,
     /// The outer values that its regions use.
     pub captures: Values,
     /// Its operands and then its captures; a `while` has only the captures.

@@ -8,6 +8,7 @@ use ferrule_ir::{
 
 use super::Rewriter;
 use crate::scalar::{Binary, Lane, storage_lane};
+use crate::uses::producer_in;
 
 /// An associative, commutative operator on a machine type, with its identity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -71,10 +72,6 @@ fn operator(combiner: &Region, i: usize) -> Option<BinaryOp> {
         }
         _ => None,
     }
-}
-
-fn producer_in(region: &Region, value: ValueId) -> Option<&Op> {
-    region.ops.iter().find(|op| op.results.contains(&value))
 }
 
 /// The operator and machine type in which to reduce `element`s by `op`.

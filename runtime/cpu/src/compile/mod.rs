@@ -6,7 +6,7 @@ use ferrule_compiler::plan::{Control, Opaque, Plan, Step, Strided};
 use ferrule_core::{Cancel, Result};
 use ferrule_cpu_base::{Kernel, Target};
 use ferrule_cpu_kernels::plan_scatter_of_gather;
-use ferrule_ir::{Dims, Function, OpKind, ValueId};
+use ferrule_ir::{Dims, Function, Op, OpKind, ValueId};
 use rustc_hash::FxHashMap;
 
 use crate::effect::{self, Effect};
@@ -61,6 +61,7 @@ impl<'p> Compiler<'p> {
                 let inputs =
                     [&dot.lhs, &dot.rhs].map(|side| self.places.pointer(&side.pointer)).into();
                 Work::Launch(Launch {
+                    cost: Some(kernel.cost()),
                     kernel,
                     inputs,
                     outputs: vec![self.places.fixed(dot.result.pointer.address)],
@@ -93,7 +94,7 @@ impl<'p> Compiler<'p> {
     }
 
     fn opaque(&mut self, opaque: &Opaque<'_>) -> Result<Work> {
-        let Opaque { op, gather, captures, inputs, outputs } = opaque;
+        let Opaque { op, gather, trips, captures, inputs, outputs } = opaque;
         let inputs: Vec<_> = inputs.iter().map(|input| self.places.pointer(input)).collect();
         let outputs: Vec<_> = outputs.iter().map(|&output| self.places.fixed(output)).collect();
         let shape = |value: &ValueId| self.function.shape(*value);
@@ -123,8 +124,28 @@ impl<'p> Compiler<'p> {
             }
         };
         self.reserve(kernel.scratch_bytes());
-        Ok(Work::Launch(Launch { kernel, inputs, outputs }))
+        let cost = match op.kind {
+            OpKind::While => trips
+                .zip(scalar_nanos(self.function, op))
+                .map(|(trips, each)| trips.saturating_mul(each)),
+            _ => scalar_nanos(self.function, op).map(|_| kernel.cost()),
+        };
+        Ok(Work::Launch(Launch { kernel, cost, inputs, outputs }))
     }
+}
+
+/// Roughly what one pass through an op's regions takes as scalar code, unless they hold a loop.
+fn scalar_nanos(function: &Function, op: &Op) -> Option<u64> {
+    const LARGEST_COMPUTED: usize = 64;
+    op.regions.iter().flat_map(|region| &region.ops).try_fold(0, |sum, inner| {
+        // Larger results are updates in place.
+        let elements = inner
+            .results
+            .iter()
+            .map(|&result| function.shape(result).element_count().min(LARGEST_COMPUTED));
+        let within = scalar_nanos(function, inner).filter(|_| inner.kind != OpKind::While)?;
+        Some(sum + within + elements.sum::<usize>().div_ceil(2) as u64)
+    })
 }
 
 /// One entry of a tensor along the axes `batching`.
