@@ -40,7 +40,7 @@ lint: .venv/.requirements
 
 clean:
 	cargo clean
-	rm -rf .venv .venv-peers .venv-py312 dist
+	rm -rf .venv .venv-peers .venv-py312 .venv-aarch64 dist
 
 .venv/.created .venv-peers/.created: %/.created:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
