@@ -15,7 +15,9 @@ use ferrule_proto::xla::coordination::{
 };
 
 use super::waiters::{Topic, Waiter};
-use super::{Call, CallId, ConnectionId, Coordinator, Handled, NodeId, Time, Timer, failure_of};
+use super::{
+    Call, CallId, Config, ConnectionId, Coordinator, Handled, NodeId, Time, Timer, failure_of,
+};
 use crate::refusal::{Detail, Refusal, shorten};
 
 /// How much of a reported error is kept.
@@ -233,14 +235,15 @@ impl Coordinator {
         }
     }
 
-    /// The service itself stood still, so nobody's silence during that time counts.
-    pub fn handle_stall(&mut self, now: Time) {
+    /// The service itself stood still for `length`, so nobody's silence during that time counts.
+    pub fn handle_stall(&mut self, now: Time, length: Duration) {
         self.now = now;
+        let Config { reconnect_grace, heartbeat_timeout, .. } = self.config;
         for id in 0..self.config.num_nodes {
-            let reconnecting = self.nodes[id as usize].reconnecting;
-            let config = &self.config;
-            let wait = if reconnecting { config.reconnect_grace } else { config.heartbeat_timeout };
-            self.expect_within(id, wait);
+            let node = &self.nodes[id as usize];
+            let longest = if node.reconnecting { reconnect_grace } else { heartbeat_timeout };
+            let left = node.deadline.saturating_add(length).saturating_sub(now);
+            self.expect_within(id, left.min(longest));
         }
     }
 

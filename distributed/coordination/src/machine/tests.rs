@@ -139,7 +139,8 @@ fn many_nodes_that_never_started_are_listed_in_ranges() {
 fn silence_kills_at_the_timeout_but_not_while_the_service_stalls() {
     let mut bench = Bench::started(config(2));
     let call = bench.call(0, poll(0));
-    bench.machine.handle_stall(500 * SECOND);
+    bench.machine.handle_stall(510 * SECOND, 490 * SECOND);
+    bench.machine.handle_stall(580 * SECOND, 10 * SECOND);
     bench.machine.handle_timeout(599 * SECOND);
     assert_eq!(bench.reply(call), None);
     let beat = HeartbeatRequest { incarnations: from(0), incarnation: 1, source_task_id: 0 };

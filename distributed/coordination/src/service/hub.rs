@@ -112,7 +112,7 @@ impl Hub {
             }
             self.input(|state, now| {
                 if now > due + STALL {
-                    state.machine.handle_stall(now);
+                    state.machine.handle_stall(now, now - due + TICK);
                 }
                 state.machine.handle_timeout(now);
                 state.next_tick = now + TICK;
