@@ -3,7 +3,7 @@
 //! The choice fixes the order of every sum, so it must not look at the number of threads.
 
 use super::axes::{A, Axis, B, C, Group};
-use crate::routines::{INNER_COLUMNS, PATCH_DEPTH, Routines, TILE_ROWS};
+use crate::routines::{INNER_COLUMNS, PATCH_DEPTH, Routines, SHORT_VECTORS, TILE_ROWS};
 
 /// The bytes of B that stay in a core's own cache while the rows of A go by.
 const B_BLOCK_BYTES: usize = 256 << 10;
@@ -19,9 +19,9 @@ pub enum Method {
     /// Register tiles, with vectors along the columns.
     Tiles { pack_a: bool, pack_b: bool },
     /// Vectors along the columns, for a few rows.
-    Stream,
+    Stream { narrow: bool },
     /// Vectors along the depth, for a few columns.
-    Inner { pack_b: bool },
+    Inner { pack_b: bool, short: bool },
     /// Vectors along any one axis of the result, which stands as the columns. The rest are rows.
     Lanes,
 }
@@ -162,7 +162,8 @@ impl Choice {
         };
         let (m, n, k) = (nest.rows.size(), nest.columns.size(), nest.depth.size());
         let width = 2 * routines.lanes;
-        if m > 32 || n < width || nest.run(&nest.columns, B) < n {
+        let narrow = m <= 2 && n <= 4 * width && nest.elements[B] == routines.size;
+        if m > 32 || (n < width && !narrow) || nest.run(&nest.columns, B) < n {
             return None;
         }
         let depth_limit = k.min(if m <= 4 { 1536 } else { 384 });
@@ -170,14 +171,14 @@ impl Choice {
             (n.div_ceil(routines.lanes) + usize::from(!n.is_multiple_of(width))) as f64 / n as f64;
         let c_element = if nest.run(&nest.columns, C) >= n { 3.0 * vectors } else { 2.0 };
         let rates = Rates {
-            multiply: 0.68 * vectors,
+            multiply: (0.68 * vectors).max(2.0 / n as f64),
             a_element: 0.3 + if nest.run(&nest.depth, A) >= k { 0.0 } else { 1.0 },
-            b_element: 0.4 * vectors,
+            b_element: if narrow { 0.0 } else { 0.4 * vectors + 6.0 / n as f64 },
             c_element: k.div_ceil(depth_limit) as f64 * c_element,
             call: 150.0,
         };
         Some(Self {
-            method: Method::Stream,
+            method: Method::Stream { narrow },
             nest,
             row_limit: m,
             column_limit: (STREAM_SUMS_BYTES / routines.size / m).min(4096),
@@ -201,16 +202,21 @@ impl Choice {
         let depth_limit = (16384 / n).min(4096);
         // Cycles for four rows and one column, over one run.
         let per_step = if n == 1 { 4.0 } else { 2.5 + 2.0 / n as f64 };
-        let per_run = run.div_ceil(routines.lanes) as f64 * per_step + 8.0;
+        let short = n == 1
+            && run == k
+            && k <= SHORT_VECTORS * routines.lanes
+            && nest.elements[A] == routines.size;
+        let per_run =
+            run.div_ceil(routines.lanes) as f64 * per_step + if short { 0.0 } else { 8.0 };
         let rates = Rates {
             multiply: per_run / run as f64 * m.div_ceil(4) as f64 / m as f64,
             a_element: 0.0,
             b_element: if pack_b { 1.0 } else { 0.0 },
-            c_element: k.div_ceil(depth_limit) as f64 * 4.0,
+            c_element: k.div_ceil(depth_limit) as f64 * if short { 2.5 } else { 6.0 },
             call: 60.0,
         };
         Some(Self {
-            method: Method::Inner { pack_b },
+            method: Method::Inner { pack_b, short },
             nest,
             row_limit: 256,
             column_limit: n,

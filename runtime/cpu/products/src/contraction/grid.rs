@@ -73,7 +73,7 @@ impl Grid {
         // Short runs of columns make for slow reads of operands that are not packed.
         let most_down = if matches!(choice.method, Method::Tiles { .. }) { m / 12 } else { m / 4 };
         let most_across = match choice.method {
-            Method::Stream if batch * splits >= threads => 1,
+            Method::Stream { .. } if batch * splits >= threads => 1,
             Method::Tiles { pack_b: true, .. } => n / choice.column_multiple / 2,
             _ => n / choice.column_multiple / 4,
         };
@@ -94,7 +94,7 @@ pub fn depth_splits(choice: &Choice) -> usize {
     let most_outputs = if matches!(choice.method, Method::Inner { .. }) { 1 << 8 } else { 1 << 18 };
     // A stream is quickest over whole rows of B, so it is shared by depth where it can be.
     let (least_depth, least_cycles) = match choice.method {
-        Method::Stream => (48 * nest.rows.size().max(4), LEAST_SHARE),
+        Method::Stream { .. } => (48 * nest.rows.size().max(4), LEAST_SHARE),
         _ => (512, 4.0 * LEAST_SHARE),
     };
     let by_work = (choice.cycles() / least_cycles) as usize;

@@ -247,18 +247,18 @@ impl Packed {
                 packed.bytes =
                     packed.b + if pack_b { n.div_ceil(width) } else { 1 } * packed.b_panel;
             }
-            Method::Stream => {
+            Method::Stream { .. } => {
                 (packed.sums_pitch, packed.a_panel) = (panel(n), panel(k));
                 packed.a = m * packed.sums_pitch;
                 packed.bytes = packed.a + m * packed.a_panel;
             }
-            Method::Inner { pack_b: true } => {
+            Method::Inner { pack_b: true, .. } => {
                 packed.b_panel = panel(k);
                 packed.lines = table(n, packed.b_panel);
                 packed.b_depth = table(k, size);
                 packed.bytes = n * packed.b_panel;
             }
-            Method::Inner { pack_b: false } | Method::Lanes => {}
+            Method::Inner { pack_b: false, .. } | Method::Lanes => {}
         }
         packed
     }

@@ -57,8 +57,10 @@ impl Task<'_> {
                 unsafe {
                     match self.plan.method {
                         Method::Tiles { pack_a, pack_b } => self.tiles(layer, pack_a, pack_b),
-                        Method::Inner { pack_b } => self.inner_products(layer, pack_b),
-                        Method::Stream => self.stream(layer),
+                        Method::Inner { pack_b, short } => {
+                            self.inner_products(layer, pack_b, short)
+                        }
+                        Method::Stream { narrow } => self.stream(layer, narrow),
                         Method::Lanes => self.lane_products(layer),
                     }
                 }
@@ -198,8 +200,9 @@ impl Task<'_> {
         }
     }
 
-    unsafe fn stream(&self, layer: Layer<'_>) {
+    unsafe fn stream(&self, layer: Layer<'_>, narrow: bool) {
         let Contraction { readers, packed, routines, .. } = self.plan;
+        let multiply = if narrow { routines.narrow_stream } else { readers[B].stream };
 
         for rows in self.rows.clone().map(|index| self.plan.rows.get(index)) {
             let [a, b, c] = shifted(layer.tensors, rows.origin);
@@ -234,13 +237,13 @@ impl Task<'_> {
             // SAFETY: the tables are the blocks', B's columns are one run, and `Packed` has room.
             unsafe {
                 (readers[A].pack)(&pack);
-                (readers[B].stream)(&stream);
+                multiply(&stream);
                 (routines.scatter)(&scatter);
             }
         }
     }
 
-    unsafe fn inner_products(&self, layer: Layer<'_>, pack_b: bool) {
+    unsafe fn inner_products(&self, layer: Layer<'_>, pack_b: bool, short: bool) {
         let Contraction { readers, packed, routines, .. } = self.plan;
         let (mut b, mut b_depth, mut b_columns) =
             (layer.tensors[B], layer.depth.table(B), self.columns.table(B));
@@ -285,8 +288,13 @@ impl Task<'_> {
                         c_columns,
                         accumulate: layer.accumulate,
                     };
+                    let multiply = if short {
+                        routines.short_inner_products
+                    } else {
+                        readers[A].inner_products[b_columns.len() - 1]
+                    };
                     // SAFETY: the tables are the blocks', and B is packed unless it has A's runs.
-                    unsafe { readers[A].inner_products[b_columns.len() - 1](&products) };
+                    unsafe { multiply(&products) };
                 }
             }
         }

@@ -12,6 +12,9 @@ pub const INNER_COLUMNS: usize = 3;
 /// few long streams draw the most from memory.
 pub const INNER_ROWS: usize = 4;
 
+/// The most vectors in a row that is short enough for B to stay in registers.
+pub const SHORT_VECTORS: usize = 8;
+
 /// The products of many rows of A with a few columns of B.
 #[derive(Clone, Copy)]
 pub struct InnerProducts<'a> {
@@ -44,6 +47,7 @@ impl<V: Rearrange, S: Source<V>, const COLUMNS: usize> Routine<V> for Multiply<S
         let InnerProducts { a_depth, b_depth, accumulate, .. } = *products;
         let (b_columns, c_columns) =
             (&products.b_columns[..COLUMNS], &products.c_columns[..COLUMNS]);
+
         let (a_rows, c_rows) = (products.a_rows, products.c_rows);
         let spacing = a_rows.len().div_ceil(INNER_ROWS);
         // SAFETY: every access is to an element that the fields describe; loads stay within a run.
@@ -94,6 +98,64 @@ impl<V: Rearrange, S: Source<V>, const COLUMNS: usize> Routine<V> for Multiply<S
                     }
                 }
             }
+        }
+    }
+}
+
+/// Replaces one column of C, where the depth is one run of [`SHORT_VECTORS`] at most. Such rows
+/// spend their time between sums, so each length gets a loop with nothing to decide.
+pub struct MultiplyShort<S>(PhantomData<S>);
+
+impl<V: Rearrange, S: Source<V>> Routine<V> for MultiplyShort<S> {
+    type Arguments<'a> = InnerProducts<'a>;
+
+    #[inline(always)]
+    unsafe fn run(&products: &InnerProducts<'_>) {
+        // SAFETY: each loop is given the number of vectors that the depth takes.
+        unsafe {
+            match products.a_depth.table.len().div_ceil(V::LANES) {
+                1 => short_rows::<V, S, 1>(products),
+                2 => short_rows::<V, S, 2>(products),
+                3 => short_rows::<V, S, 3>(products),
+                4 => short_rows::<V, S, 4>(products),
+                5 => short_rows::<V, S, 5>(products),
+                6 => short_rows::<V, S, 6>(products),
+                7 => short_rows::<V, S, 7>(products),
+                _ => short_rows::<V, S, SHORT_VECTORS>(products),
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn short_rows<V: Rearrange, S: Source<V>, const VECTORS: usize>(
+    products: InnerProducts<'_>,
+) {
+    let last_lanes = products.a_depth.table.len() - (VECTORS - 1) * V::LANES;
+    // SAFETY: every access is to an element that the fields describe; the depth is one run.
+    unsafe {
+        let a = products.a.offset(products.a_depth.table[0]);
+        let b = products.b.offset(products.b_depth[0] + products.b_columns[0]);
+        let c = products.c.offset(products.c_columns[0]);
+        let mut factors = [V::zero(); VECTORS];
+        for (index, factor) in factors.iter_mut().enumerate() {
+            *factor = V::load_first(
+                b.add(index * V::BYTES),
+                if index + 1 < VECTORS { V::LANES } else { last_lanes },
+            );
+        }
+        for (&a_row, &c_row) in products.a_rows.iter().zip(products.c_rows) {
+            let mut sum = V::zero();
+            for (index, &factor) in factors.iter().enumerate() {
+                let from = a.offset(a_row).add(index * V::LANES * S::SIZE);
+                let vector = if index + 1 < VECTORS {
+                    S::load(from)
+                } else {
+                    S::load_first(from, last_lanes)
+                };
+                sum = vector.mul_add(factor, sum);
+            }
+            c.offset(c_row).cast::<V::Scalar>().write(sum.sum());
         }
     }
 }

@@ -13,7 +13,7 @@ mod tile;
 use ferrule_cpu_base::Isa;
 use ferrule_ir::ElementType;
 
-pub use inner::{INNER_COLUMNS, INNER_ROWS, InnerProducts};
+pub use inner::{INNER_COLUMNS, INNER_ROWS, InnerProducts, SHORT_VECTORS};
 pub use lanes::LaneProducts;
 pub use pack::Pack;
 pub use stream::{PATCH_DEPTH, Stream};
@@ -47,6 +47,10 @@ pub struct Routines {
     pub tiles: &'static [Tiles],
     pub scatter: unsafe fn(&Scatter<'_>),
     pub add_into: unsafe fn(&AddInto),
+    /// For a B of the sum's own type.
+    pub narrow_stream: unsafe fn(&Stream<'_>),
+    /// For an A of the sum's own type.
+    pub short_inner_products: unsafe fn(&InnerProducts<'_>),
     /// With B contiguous along the lanes, and with B the same in all.
     pub lane_products: [unsafe fn(&LaneProducts<'_>); 2],
     native: Readers,
@@ -124,6 +128,8 @@ impl Routines {
             tiles,
             scatter: V::enter::<tile::ScatterTile>,
             add_into: V::enter::<AddInto>,
+            narrow_stream: V::enter::<stream::MultiplyNarrow<Native>>,
+            short_inner_products: V::enter::<inner::MultiplyShort<Native>>,
             lane_products: [V::enter::<lanes::Multiply<false>>, V::enter::<lanes::Multiply<true>>],
             native: Readers::new::<V, Native>(),
             narrow: None,

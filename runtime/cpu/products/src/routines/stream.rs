@@ -56,6 +56,78 @@ impl<V: Rearrange, S: Source<V>> Routine<V> for Multiply<S> {
     }
 }
 
+/// Like [`Multiply`], for a B so narrow that a row of sums fits the registers, or nearly.
+pub struct MultiplyNarrow<S>(PhantomData<S>);
+
+impl<V: Rearrange, S: Source<V>> Routine<V> for MultiplyNarrow<S> {
+    type Arguments<'a> = Stream<'a>;
+
+    #[inline(always)]
+    unsafe fn run(stream: &Stream<'_>) {
+        for row in 0..stream.rows {
+            for column in (0..stream.columns).step_by(4 * V::LANES) {
+                // SAFETY: the row exists, and each width ends at or before the last column's vector.
+                unsafe {
+                    match (stream.columns - column).div_ceil(V::LANES) {
+                        1 => sum_down::<V, S, 1>(stream, row, column),
+                        2 => sum_down::<V, S, 2>(stream, row, column),
+                        3 => sum_down::<V, S, 3>(stream, row, column),
+                        _ => sum_down::<V, S, 4>(stream, row, column),
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Computes `WIDTH` vectors of one row. Even and odd terms are summed apart, to hide latency.
+#[inline(always)]
+unsafe fn sum_down<V: Rearrange, S: Source<V>, const WIDTH: usize>(
+    stream: &Stream<'_>,
+    row: usize,
+    column: usize,
+) {
+    let last_lanes = V::LANES.min(stream.columns - column - (WIDTH - 1) * V::LANES);
+    let (pairs, rest) = stream.b_depth.as_chunks::<2>();
+    // SAFETY: every access is to an element that the fields describe.
+    unsafe {
+        let mut a = stream.a.add(row * stream.a_pitch).cast::<V::Scalar>();
+        let b = stream.b.add(column * S::SIZE);
+        let (mut even, mut odd) = ([V::zero(); WIDTH], [V::zero(); WIDTH]);
+        for &[first, second] in pairs {
+            add_row::<V, S, WIDTH>(&mut even, a, b.offset(first), last_lanes);
+            add_row::<V, S, WIDTH>(&mut odd, a.add(1), b.offset(second), last_lanes);
+            a = a.add(2);
+        }
+        if let &[last] = rest {
+            add_row::<V, S, WIDTH>(&mut even, a, b.offset(last), last_lanes);
+        }
+        let to = stream.sums.add(row * stream.sums_pitch + column * size_of::<V::Scalar>());
+        for index in 0..WIDTH {
+            even[index].add(odd[index]).store(to.add(index * V::BYTES));
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn add_row<V: Rearrange, S: Source<V>, const WIDTH: usize>(
+    sums: &mut [V; WIDTH],
+    a: *const V::Scalar,
+    b: *const u8,
+    last_lanes: usize,
+) {
+    // SAFETY: the caller vouches for an element of A and for these lanes of B.
+    unsafe {
+        let scale = V::splat(a.cast());
+        for (index, sum) in sums.iter_mut().enumerate() {
+            let from = b.add(index * V::LANES * S::SIZE);
+            let factor =
+                if index + 1 < WIDTH { S::load(from) } else { S::load_first(from, last_lanes) };
+            *sum = scale.mul_add(factor, *sum);
+        }
+    }
+}
+
 /// Adds the terms of `DEPTH` rows of B, which are `step` apart, to all the sums.
 #[inline(always)]
 unsafe fn sweep<V: Rearrange, S: Source<V>, const DEPTH: usize>(

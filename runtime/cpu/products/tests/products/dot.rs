@@ -2,7 +2,7 @@ use fastrand::Rng;
 use ferrule_core::{Cancel, Code};
 use ferrule_cpu_base::{Isa, Pool, Target};
 use ferrule_cpu_products::{Strided, dot};
-use ferrule_ir::ElementType::{self, BF16, F32, F64, S64};
+use ferrule_ir::ElementType::{self, BF16, F32, F64, S32, S64};
 use ferrule_ir::op::DotAxes;
 use ferrule_ir::{Dims, Shape};
 
@@ -104,6 +104,16 @@ fn any_axes_strides_and_types() {
         });
         rng.shuffle(&mut groups);
         check_dot(groups.each_ref().map(Vec::as_slice), random_types(rng), rng.bool(), rng);
+    }
+}
+
+#[test]
+fn matrix_and_vector_of_every_short_length() {
+    let rng = &mut Rng::with_seed(0);
+    for length in 1..70 {
+        let types = [[F32, F64, S32][length % 3]; 3];
+        check_dot([&[], &[21], &[], &[length]], types, false, rng);
+        check_dot([&[], &[1 + length % 2], &[length], &[37]], types, false, rng);
     }
 }
 
