@@ -58,3 +58,35 @@ func.func @main(%x: tensor<1xi8>, %i: tensor<2xi32>, %updates: tensor<2xi8>) -> 
   } : (tensor<1xi8>, tensor<2xi32>, tensor<2xi8>) -> tensor<1xi32>
   return %0 : tensor<1xi32>
 }
+// -----
+// One window at a constant place: inside, by each order of a combiner's operands, and partly outside.
+// run: [[1, 2, 3], [4, 5, 6]], [10, 20] == [[1, 2, 3], [4, 10, 20]], [[1, 2, 3], [4, 5, 14]], [[1, 2, 3], [4, -5, -14]], [[1, 2, 3], [4, 5, 6]]
+func.func @main(%x: tensor<2x3xi32>, %u: tensor<2xi32>)
+    -> (tensor<2x3xi32>, tensor<2x3xi32>, tensor<2x3xi32>, tensor<2x3xi32>) {
+  %one = stablehlo.constant dense<1> : tensor<1xi32>
+  %inside = stablehlo.concatenate %one, %one, dim = 0 : (tensor<1xi32>, tensor<1xi32>) -> tensor<2xi32>
+  %outside = stablehlo.constant dense<[0, 2]> : tensor<2xi32>
+  %0 = "stablehlo.scatter"(%x, %inside, %u) <{scatter_dimension_numbers = #stablehlo.scatter<
+    update_window_dims = [0], inserted_window_dims = [0], scatter_dims_to_operand_dims = [0, 1]>}> ({
+  ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+    stablehlo.return %b : tensor<i32>
+  }) : (tensor<2x3xi32>, tensor<2xi32>, tensor<2xi32>) -> tensor<2x3xi32>
+  %1 = "stablehlo.scatter"(%x, %inside, %u) <{scatter_dimension_numbers = #stablehlo.scatter<
+    update_window_dims = [0], inserted_window_dims = [0], scatter_dims_to_operand_dims = [0, 1]>}> ({
+  ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+    %c = stablehlo.subtract %b, %a : tensor<i32>
+    stablehlo.return %c : tensor<i32>
+  }) : (tensor<2x3xi32>, tensor<2xi32>, tensor<2xi32>) -> tensor<2x3xi32>
+  %2 = "stablehlo.scatter"(%x, %inside, %u) <{scatter_dimension_numbers = #stablehlo.scatter<
+    update_window_dims = [0], inserted_window_dims = [0], scatter_dims_to_operand_dims = [0, 1]>}> ({
+  ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+    %c = stablehlo.subtract %a, %b : tensor<i32>
+    stablehlo.return %c : tensor<i32>
+  }) : (tensor<2x3xi32>, tensor<2xi32>, tensor<2xi32>) -> tensor<2x3xi32>
+  %3 = "stablehlo.scatter"(%x, %outside, %u) <{scatter_dimension_numbers = #stablehlo.scatter<
+    update_window_dims = [0], inserted_window_dims = [0], scatter_dims_to_operand_dims = [0, 1]>}> ({
+  ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+    stablehlo.return %b : tensor<i32>
+  }) : (tensor<2x3xi32>, tensor<2xi32>, tensor<2xi32>) -> tensor<2x3xi32>
+  return %0, %1, %2, %3 : tensor<2x3xi32>, tensor<2x3xi32>, tensor<2x3xi32>, tensor<2x3xi32>
+}

@@ -220,7 +220,7 @@ impl<'f> Planner<'f, '_> {
             }
             OpKind::DynamicUpdateSlice => {
                 let (whole, update) = (shape(op.operands[0]), shape(op.operands[1]));
-                self.address(op.operands[0]);
+                self.place_original(op.operands[0]);
                 vec![(op.operands[1], self.window(whole, update.dims(), &op.operands[2..]))]
             }
             _ => return self.place_operands(op),
@@ -242,12 +242,20 @@ impl<'f> Planner<'f, '_> {
         for (i, &operand) in op.operands.iter().enumerate() {
             match op.kind {
                 OpKind::DotGeneral(_) => drop(self.strided(operand)),
-                _ if i < updated || op.kind == OpKind::Case => drop(self.address(operand)),
+                _ if i < updated => self.place_original(operand),
+                OpKind::Case => drop(self.address(operand)),
                 _ => drop(self.pointer(operand)),
             }
         }
         for capture in captures(op) {
             self.address(capture);
+        }
+    }
+
+    /// Sees to it that an update can start from a copy of `value`.
+    fn place_original(&mut self, value: ValueId) {
+        if self.filler(value).is_none() {
+            self.address(value);
         }
     }
 

@@ -79,14 +79,38 @@ impl<'f> Planner<'f, '_> {
         trees.iter().map(|&tree| Step::Nest(nest(tree))).collect()
     }
 
-    /// A copy, which memory planning removes if it can, and then a nest that writes into it.
+    /// The splat that a value is, if it is too large to be spelled out.
+    pub(super) fn filler(&self, value: ValueId) -> Option<&'f Literal> {
+        let Origin::Splat(literal) = self.view(value).origin else { return None };
+        self.literal(value).is_none().then_some(literal)
+    }
+
+    /// Gives an update its starting contents: by a fill, or by a copy, which memory planning
+    /// removes if it can.
+    fn start_from(&mut self, value: ValueId, to: BufferId) -> Step<'f> {
+        let Some(literal) = self.filler(value) else {
+            return Step::Copy { from: self.address(value), to };
+        };
+        let (layout, element) = (self.whole(value).layout, literal.shape().element());
+        let mut nest = Nest::new(Space::of(&layout));
+        let constant = nest.body.constant(element, literal.bytes());
+        nest.store(to, &layout, (constant, element), None);
+        Step::Nest(nest)
+    }
+
+    /// The old contents, and then a nest that writes into them.
     fn update(&mut self, op: &Op, mut nest: Nest) -> Vec<Step<'f>> {
-        let (from, to) = (self.address(op.operands[0]), BufferId::of(op.results[0]));
-        let copy = Step::Copy { from, to };
+        let to = BufferId::of(op.results[0]);
+        let copy = self.start_from(op.operands[0], to);
+        let Step::Copy { from, .. } = copy else { return vec![copy, Step::Nest(nest)] };
         if nest.loads().all(|load| load.buffer != from.buffer) {
             return vec![copy, Step::Nest(nest)];
         }
-        // The update is computed from the old contents, so it must be finished first.
+        if from.offset == 0 && nest.can_overwrite(from.buffer, to) {
+            nest.redirect_loads(from.buffer, to);
+            return vec![copy, Step::Nest(nest)];
+        }
+        // The update is computed from other parts of the old contents, so it must be finished first.
         let shape = self.function.shape(op.operands[1]);
         let (staging, count) = (self.new_buffer(shape.byte_size()), shape.element_count());
         let mut write = Nest::new(Space::of(&nest.sinks[0].access.layout));
@@ -104,7 +128,7 @@ impl<'f> Planner<'f, '_> {
     fn kernel(&mut self, op: &'f Op) -> Result<Vec<Step<'f>>> {
         let outputs: Vec<_> = op.results.iter().map(|&result| BufferId::of(result)).collect();
         let updated = updated_operands(op);
-        let copy = |(&from, &to)| Step::Copy { from: self.address(from), to };
+        let copy = |(&from, &to)| self.start_from(from, to);
         let mut steps: Vec<_> = updated.iter().zip(&outputs).map(copy).collect();
         let captures = captures(op);
         steps.push(match &op.kind {

@@ -188,6 +188,16 @@ impl Nest {
         self.sinks.extend(sinks);
     }
 
+    pub(super) fn redirect_loads(&mut self, old: BufferId, new: BufferId) {
+        for source in &mut self.sources {
+            if let Source::Load(load) = source
+                && load.buffer == old
+            {
+                load.buffer = new;
+            }
+        }
+    }
+
     /// Whether `new` may take the memory of `old`: each iteration reads only what it replaces.
     pub(super) fn can_overwrite(&self, old: BufferId, new: BufferId) -> bool {
         let replaces = |load: &Access| self.stored_at(&Access { buffer: new, ..load.clone() });

@@ -10,6 +10,7 @@
 mod dead;
 mod reduce;
 mod rules;
+mod scatter;
 
 use ferrule_core::{Cancel, Result};
 use ferrule_ir::{Function, IdMap, Literal, Location, Op, OpKind, Region, Shape, ValueId, Values};
@@ -103,6 +104,13 @@ impl Rewriter<'_> {
             (OpKind::While, _) => self.while_loop(op, &operands),
             (OpKind::Case, _) => self.case(op, operands),
             (OpKind::Reduce { axes }, _) => self.reduce(op, axes, operands),
+            (OpKind::Scatter { axes }, _) => {
+                let Some(updated) = self.scatter_as_update(op, axes, &operands) else {
+                    return self.copy(op, operands);
+                };
+                self.renamed[op.results[0]] = Some(updated);
+                Ok(())
+            }
             (OpKind::CustomCall(_) | OpKind::Infeed | OpKind::Recv(_), _) => {
                 self.copy(op, operands)
             }

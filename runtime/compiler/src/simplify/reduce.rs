@@ -63,7 +63,7 @@ impl Monoid {
 }
 
 /// The op that gives a combiner's `i`th result from its two `i`th parameters, in either order.
-fn operator(combiner: &Region, i: usize) -> Option<BinaryOp> {
+pub(super) fn operator(combiner: &Region, i: usize) -> Option<BinaryOp> {
     let op = producer_in(combiner, combiner.results[i])?;
     let (a, b) = (combiner.parameters[i], combiner.parameters[combiner.results.len() + i]);
     match op.kind {
