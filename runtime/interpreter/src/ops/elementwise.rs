@@ -10,14 +10,19 @@ use crate::scalar::{self, Bits, Number};
 
 pub fn apply(kind: &OpKind, op: &Context<'_>) -> Result<Array> {
     let (from, to) = (op.operands[0].element(), op.results[0].element());
+    // Narrow floats are computed in `f32`.
+    let round = |result: Number| match result {
+        Number::Real(x) if to.bits() < 32 => Number::Real(f64::from(x as f32)).encode(to),
+        _ => result.encode(to),
+    };
     op.build(|position, _| {
         let bits = |operand: usize| op.operands[operand].get(position);
         let number = |operand: usize| op.operands[operand].number(position);
         match *kind {
-            OpKind::Unary(unary) => scalar::unary(unary, from, number(0)).encode(to),
-            OpKind::Binary(binary) => scalar::binary(binary, from, number(0), number(1)).encode(to),
+            OpKind::Unary(unary) => round(scalar::unary(unary, from, number(0))),
+            OpKind::Binary(binary) => round(scalar::binary(binary, from, number(0), number(1))),
             OpKind::Special(special) => {
-                scalar::special(special, from, bits(0), bits(op.operands.len() - 1)).encode(to)
+                round(scalar::special(special, from, bits(0), bits(op.operands.len() - 1)))
             }
             OpKind::Compare { direction, total_order } => {
                 scalar::compare(direction, total_order, from, bits(0), bits(1)).into()

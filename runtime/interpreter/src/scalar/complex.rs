@@ -85,6 +85,11 @@ fn scale(large: f64, factor: f64) -> f64 {
 }
 
 fn from_polar(radius: f64, angle: f64) -> Complex {
+    if angle == 0.0 {
+        return Complex::new(radius, angle);
+    } else if radius == 0.0 && !angle.is_finite() {
+        return Complex::ZERO;
+    }
     Complex::new(scale(radius, cos(angle)), scale(radius, sin(angle)))
 }
 
@@ -119,7 +124,7 @@ fn square_root(z: Complex) -> Complex {
     let largest = z.re.abs().max(z.im.abs());
     if z == Complex::ZERO || z.im.is_infinite() {
         return Complex::new(z.im.abs(), z.im);
-    } else if largest.is_finite() && !(1.0 / HUGE..HUGE).contains(&largest) {
+    } else if z.is_finite() && !(1.0 / HUGE..HUGE).contains(&largest) {
         let half = if largest < 1.0 { 300 } else { -300 };
         return square_root(z * libm::ldexp(1.0, 2 * half)) * libm::ldexp(1.0, -half);
     }
@@ -143,6 +148,8 @@ fn logarithm(z: Complex) -> Complex {
         log1p(libm::fma(small, small, (large - 1.0) * (large + 1.0))) / 2.0
     } else if large > HUGE {
         log(hypot(x / 2.0, y / 2.0)) + LN_2
+    } else if large < 1.0 / HUGE {
+        log(hypot(x * HUGE, y * HUGE)) - log(HUGE)
     } else {
         log(hypot(x, y))
     };

@@ -128,8 +128,11 @@ fn zeta(s: f64, q: f64) -> f64 {
     let head: f64 = (0..ASYMPTOTIC as u32).rev().map(|k| pow(q + f64::from(k), -s)).sum();
     // The rest by Euler and Maclaurin's formula.
     let rest = q + ASYMPTOTIC;
-    let mut derivative = s * pow(rest, -s - 1.0) / 2.0;
+    let mut derivative = s / rest * pow(rest, -s) / 2.0;
     let mut tail = pow(rest, 1.0 - s) / (s - 1.0) + pow(rest, -s) / 2.0;
+    if pow(rest, -s) == 0.0 {
+        return head + tail;
+    }
     for (k, bernoulli) in (1..).zip(BERNOULLI) {
         let n = f64::from(2 * k);
         tail += bernoulli * derivative;

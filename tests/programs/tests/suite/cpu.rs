@@ -2,7 +2,7 @@ use ferrule_cpu::CpuCompiler;
 use ferrule_cpu_base::{Isa, Target};
 use ferrule_test_programs::{Backend, op_files, random};
 
-use crate::special_functions;
+use crate::{every_type, special_functions};
 
 fn cpu(isa: Isa, threads: usize) -> Backend {
     let name = format!("the CPU ({}, threads: {threads})", isa.name());
@@ -16,6 +16,11 @@ fn each_isa() -> Vec<Backend> {
 #[test]
 fn passes_the_op_files() {
     op_files::check(&each_isa());
+}
+
+#[test]
+fn runs_every_elementwise_op_on_every_type() {
+    each_isa().iter().for_each(every_type::check);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Runs the op files and the random programs on every back end in the workspace.
 
 mod cpu;
+mod every_type;
 mod expansion;
 mod interpreter;
 mod special_functions;

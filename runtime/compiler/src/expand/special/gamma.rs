@@ -52,7 +52,7 @@ pub fn polygamma<'a>(order: Expr<'a>, x: Expr<'a>) -> Expr<'a> {
     magnitude
         .unless(is_even(order), -magnitude)
         .unless(order.eq(0.0), digamma(x))
-        .unless(order.lt(0.0) | order.ne(order.floor()), f64::NAN)
+        .unless(order.lt(0.0) | (order - order.floor()).ne(0.0), f64::NAN)
 }
 
 /// The sum of `(q + k)^-s` over `k >= 0`.
