@@ -8,7 +8,7 @@ use super::operands::Need;
 use super::range::Range;
 
 const MAX_DEPTH: usize = 2;
-const MAX_TRIPS: usize = 5;
+const MAX_TRIPS: usize = 12;
 
 impl Generator {
     /// A loop at the program's scale, or one on a few scalars.
@@ -46,7 +46,8 @@ impl Generator {
         }
         let sum = state[state.len() - 1].shape.with_element(ElementType::F32);
         state.push(self.splat(&sum, 0.0));
-        let trips = self.rng.usize(..=MAX_TRIPS) as f64;
+        let most = if self.scale.max_elements < 100 { MAX_TRIPS } else { 4 };
+        let trips = self.rng.usize(..=most) as f64;
         let limit = match self.rng.bool() {
             true => self.splat(&counter, trips),
             false => self.parameter(ferrule_ir::Literal::from_f64(counter, trips), Range::SMALL),
@@ -72,7 +73,7 @@ impl Generator {
             next
         });
         let mut ranges = vec![Range::SMALL; state.len()];
-        ranges[state.len() - 1] = term.summed(MAX_TRIPS, ElementType::F32);
+        ranges[state.len() - 1] = term.summed(most, ElementType::F32);
         self.op(
             OpKind::While,
             &state.iter().collect::<Vec<_>>(),

@@ -51,6 +51,17 @@ impl Scale {
         Self { sizes, max_elements: 3000 }
     }
 
+    /// Large enough for rows to go through several ops together.
+    fn wide(rng: &mut Rng) -> Self {
+        let sizes = [rng.usize(2..12), 8 << rng.usize(..3), rng.usize(17..70), rng.usize(70..400)];
+        Self { sizes, max_elements: 40_000 }
+    }
+
+    /// With one axis that is worth splitting.
+    fn long(rng: &mut Rng) -> Self {
+        Self { sizes: [1, 2, rng.usize(3..6), rng.usize(16_000..50_000)], max_elements: 100_000 }
+    }
+
     /// Large enough to be shared among threads.
     fn large(rng: &mut Rng) -> Self {
         let sizes =
@@ -62,8 +73,8 @@ impl Scale {
 /// Adds a few ops to a program, or gives up.
 type Step = fn(&mut Generator) -> Option<Value>;
 
-/// Each step with its weight.
-const STEPS: &[(u32, Step)] = &[
+/// Each step with its usual weight.
+const STEPS: &[(usize, Step)] = &[
     (40, Generator::elementwise),
     (8, Generator::conversion),
     (20, Generator::movement),
@@ -99,6 +110,8 @@ pub struct Generator {
     pub pool: Vec<Value>,
     /// The number of regions around the next op.
     pub depth: usize,
+    /// Each step, as many times as its weight in this program.
+    tickets: Vec<Step>,
     builder: Builder,
     parameters: Vec<(Value, Literal)>,
     errors: FxHashMap<ValueId, f64>,
@@ -109,9 +122,11 @@ impl Generator {
     pub fn new(seed: u64) -> Self {
         use ElementType::*;
         let mut rng = Rng::with_seed(seed);
-        let scale = match seed % 16 {
+        let scale = match seed % 32 {
             0 => Scale::large(&mut rng),
-            1..=5 => Scale::tiny(&mut rng),
+            16 => Scale::long(&mut rng),
+            20 | 24 | 28 => Scale::wide(&mut rng),
+            1..=10 => Scale::tiny(&mut rng),
             _ => Scale::medium(&mut rng),
         };
         // The one type with no zero is left to the op files.
@@ -119,10 +134,16 @@ impl Generator {
         let any = rng.choice(any.collect::<Vec<_>>()).unwrap_or(F32);
         let main = [F32, F32, F32, F32, F32, F64, BF16, F16, S32, S32, any, any][rng.usize(..12)];
         let elements = [main, main, [main, F32, S32][rng.usize(..3)], [main, any][rng.usize(..2)]];
+        // Leaving some steps out and favouring others makes rare combinations common.
+        let weighted = STEPS
+            .iter()
+            .flat_map(|&(weight, step)| vec![step; weight * [0, 0, 1, 1, 6][rng.usize(..5)]]);
+        let tickets = weighted.chain([Self::elementwise as Step]).collect();
         Self {
             rng,
             scale,
             elements,
+            tickets,
             pool: Vec::new(),
             depth: 0,
             builder: Builder::default(),
@@ -134,7 +155,12 @@ impl Generator {
 
     pub fn program(mut self) -> Program {
         let open = self.builder.open_region();
-        let count = self.rng.usize(1..=if self.scale.max_elements > 10_000 { 5 } else { 12 });
+        let most = match self.scale.max_elements {
+            50_000.. => 5,
+            ..10_000 if self.rng.u8(..16) == 0 => 80,
+            _ => 10,
+        };
+        let count = self.rng.usize(1..=most);
         self.steps(count);
         let mut results = self.unused_since(0);
         for _ in 0..self.rng.usize(usize::from(results.is_empty())..3) {
@@ -164,10 +190,8 @@ impl Generator {
     }
 
     pub fn steps(&mut self, count: usize) {
-        let total: u32 = STEPS.iter().map(|(weight, _)| weight).sum();
         for _ in 0..count {
-            let tickets = STEPS.iter().flat_map(|&(weight, step)| (0..weight).map(move |_| step));
-            let step = { tickets }.nth(self.rng.u32(..total) as usize).expect("below the total");
+            let step = self.tickets[self.rng.usize(..self.tickets.len())];
             // A step that gives up may succeed with other choices.
             (0..4).find_map(|_| step(self));
         }

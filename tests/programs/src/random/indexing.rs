@@ -129,9 +129,17 @@ impl Generator {
     pub fn scatter(&mut self) -> Option<Value> {
         use BinaryOp::*;
         let x = self.find(|x| x.rank() > 0 && x.range.is_exact())?;
-        let Access { axes, indices, slices_dims, windows, .. } = self.access(x.dims())?;
+        let Access { axes, slice_sizes, indices, slices_dims, windows } = self.access(x.dims())?;
+        let updates = if self.one_in(3) {
+            // As when messages pass along a graph's edges.
+            let senders = self.operand(&x.shape, Need::Small);
+            let sources = self.indices(&indices.shape, x.dims()[axes.indexed[0]]);
+            let gather = OpKind::Gather { axes: axes.clone(), slice_sizes };
+            self.simple(gather, &[&senders, &sources], senders.range)
+        } else {
+            self.operand(&x.shape.with_dims(&slices_dims), Need::Small)
+        };
         let (element, kind) = (x.element(), OpKind::Scatter { axes });
-        let updates = self.operand(&x.shape.with_dims(&slices_dims), Need::Small);
         let mut range = x.range.or(updates.range);
         if self.one_in(6) {
             let [y, more] = [&x, &updates]

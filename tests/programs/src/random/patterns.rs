@@ -86,7 +86,7 @@ impl Generator {
         let element =
             Some(self.element()).filter(|element| element.is_float() && element.bits() >= 16)?;
         let (heads, queries, keys, width) =
-            (self.rng.usize(1..4), self.size(), self.size(), self.size().min(16));
+            (self.size().min(6), self.size(), self.size(), self.size().min(16));
         if keys == 0 || heads * queries.max(width) * keys.max(width) > self.scale.max_elements {
             return None;
         }

@@ -1,7 +1,8 @@
-use ferrule_core::Code;
+use ferrule_core::host::{Alias, HostCompiler, HostProgram};
+use ferrule_core::{Cancel, Code, Result};
 use ferrule_interpreter::{Interpreter, evaluate};
-use ferrule_ir::{ElementType, Literal, Shape, parse, verify};
-use ferrule_test_programs::random::Program;
+use ferrule_ir::{ElementType, Literal, Module, Shape, parse, verify};
+use ferrule_test_programs::random::{self, Program};
 use ferrule_test_programs::{Backend, op_files};
 
 #[test]
@@ -11,7 +12,7 @@ fn passes_the_op_files() {
 
 #[test]
 fn random_programs_are_valid_and_survive_printing() {
-    for seed in (0..100).filter(|seed| seed % 16 != 0) {
+    for seed in (0..100).filter(|seed| seed % 4 != 0) {
         let program = Program::generate(seed);
         let reread = parse(program.module().to_string().as_bytes()).and_then(verify);
         let reread = reread.unwrap_or_else(|error| panic!("seed {seed}: {error}\n{program}"));
@@ -34,4 +35,25 @@ fn refuses_arguments_of_other_shapes() {
     let module = parse(b"func.func @main(%x: tensor<2xf32>) { return }").unwrap();
     let error = evaluate(&module, &[Literal::from_f64(Shape::scalar(ElementType::F32), 0.0)]);
     assert_eq!(error.unwrap_err().message(), "expected (tensor<2xf32>), but got (tensor<f32>)");
+}
+
+/// A back end that takes the maximum for the minimum.
+struct Faulty;
+
+impl HostCompiler for Faulty {
+    fn compile(
+        &self,
+        module: &Module,
+        aliases: &[Alias],
+        cancel: &Cancel,
+    ) -> Result<Box<dyn HostProgram>> {
+        let text = module.to_string().replace("stablehlo.minimum", "stablehlo.maximum");
+        Interpreter.compile(&parse(text.as_bytes())?, aliases, cancel)
+    }
+}
+
+#[test]
+#[should_panic(expected = "these seeds fail")]
+fn random_programs_catch_a_wrong_op() {
+    random::check(&[vec![Backend::new("a faulty back end", Faulty)]], 1..16);
 }
