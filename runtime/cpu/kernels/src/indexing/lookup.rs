@@ -150,6 +150,9 @@ impl Runs {
         mark: usize,
         starts: &'a mut [MaybeUninit<usize>],
     ) -> &'a mut [usize] {
+        if self.components.is_empty() {
+            return vectorized!(isa, self.bases(first, starts, |offset| offset));
+        }
         if self.is_narrow {
             // SAFETY: the caller's promise.
             return vectorized!(isa, unsafe { self.look_up_narrow(indices, first, mark, starts) });

@@ -76,10 +76,18 @@ pub fn plan(
         None if targets.length < 16 => 0,
         None => updates.byte_size(),
     };
-    let misses = if operand.byte_size() > CACHE_BYTES { 2.0 } else { 0.0 };
+    let misses = match operand.byte_size() / CACHE_BYTES {
+        0 => 0.0,
+        1..8 => 2.0,
+        _ => 5.0,
+    };
     let work = updater.cost() * targets.length as f64 + misses;
-    // Every part repeats the lookups, so more parts than this gain little.
-    let parts = planner.target.threads.min((work / LOOKUP_COST) as usize);
+    // Every part repeats the lookups. If the updates stream past in short runs, it also ends up
+    // fetching those of the other parts. More parts than this therefore gain little.
+    let run_bytes = targets.length * operand.element().size();
+    let streams = gather.is_none() && updates.byte_size() > CACHE_BYTES && run_bytes < 512;
+    let repeated = LOOKUP_COST + if streams { 0.05 * run_bytes as f64 } else { 0.0 };
+    let parts = planner.target.threads.min((work / repeated) as usize);
     let (split, items) = if runs_coincide_or_are_apart && groups < parts {
         (Split::Parts(operand.element_count().div_ceil(parts)), parts)
     } else {

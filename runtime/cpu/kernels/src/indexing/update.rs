@@ -108,26 +108,49 @@ unsafe fn apply<C: Combine>(
     let (from, bytes) = (&from[..to.len()], length * size_of::<C::Element>());
     // SAFETY: the caller vouches for each run.
     unsafe {
-        let ahead = if far { prefetch_distance(bytes) } else { to.len() };
         if length == 1 {
-            for run in 0..to.len() {
-                if let Some(&later) = to.get(run + ahead) {
-                    prefetch_line(totals.add(later).cast());
-                }
-                let total = totals.add(to[run]);
-                *total = C::combine(*total, *values.add(from[run]));
-            }
-            return;
+            return apply_elements::<C>(totals, values, to, from, far);
         }
+        let ahead = if far { prefetch_distance(bytes) } else { to.len() };
         vectorized!(isa, {
+            let fetch = |run: usize| {
+                prefetch(totals.add(to[run]).cast(), bytes);
+                prefetch(values.add(from[run]).cast(), bytes);
+            };
+            if far {
+                (0..ahead.min(to.len())).for_each(fetch);
+            }
             for run in 0..to.len() {
                 if run + ahead < to.len() {
-                    prefetch(totals.add(to[run + ahead]).cast(), bytes);
-                    prefetch(values.add(from[run + ahead]).cast(), bytes);
+                    fetch(run + ahead);
                 }
                 combine_run::<C>(totals.add(to[run]), values.add(from[run]), length);
             }
         });
+    }
+}
+
+/// Reads what it can ahead of the stores, which a load might otherwise wait for.
+#[inline(always)]
+unsafe fn apply_elements<C: Combine>(
+    totals: *mut C::Element,
+    values: *const C::Element,
+    to: &[usize],
+    from: &[usize],
+    far: bool,
+) {
+    let ((to, to_rest), (from, from_rest)) = (to.as_chunks::<8>(), from.as_chunks::<8>());
+    // SAFETY: the caller vouches for each element.
+    unsafe {
+        let update = |at: usize, value| *totals.add(at) = C::combine(*totals.add(at), value);
+        for (index, (&places, from)) in to.iter().zip(from).enumerate() {
+            if far && let Some(later) = to.get(index + 4) {
+                later.iter().for_each(|&at| prefetch_line(totals.add(at).cast()));
+            }
+            let block = from.map(|at| *values.add(at));
+            (0..8).for_each(|lane| update(places[lane], block[lane]));
+        }
+        to_rest.iter().zip(from_rest).for_each(|(&to, &from)| update(to, *values.add(from)));
     }
 }
 
