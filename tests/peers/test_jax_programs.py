@@ -65,3 +65,10 @@ def test_a_python_callback_is_refused_by_name(client):
 
     with pytest.raises(ferrule.XlaRuntimeError, match=r"UNIMPLEMENTED.*jax\.debug\.print"):
         client.compile(jax.jit(noisy).lower(1.0).as_text())
+
+
+def test_an_export_holds_the_arrays_that_the_function_closes_over(client):
+    table, x = np.arange(1000, dtype=np.float32), np.float32(2)
+    text = jax.export.export(jax.jit(lambda x: x * table))(x).mlir_module()
+    (result,) = client.compile(text).execute([client.buffer_from_pyval(x)])
+    np.testing.assert_array_equal(result, x * table)

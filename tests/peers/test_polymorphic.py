@@ -48,6 +48,7 @@ FUNCTIONS = {
     "random": lambda x: jax.random.uniform(jax.random.key(1), x.shape),
     "rng_bit_generator": lambda x: jax.random.bits(jax.random.key(1, impl="rbg"), x.shape),
     "special": lambda x: jax.scipy.special.erf(x) + jnp.tril(x),
+    "gamma": lambda x: lax.lgamma(x * x + 3) + lax.digamma(x * x + 3),
     **{
         f.__name__: f
         for f in (scan_rows, loop_with_sizes, slice_at_data, convolve, attention_gradient)

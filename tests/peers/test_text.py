@@ -46,6 +46,7 @@ FUNCTIONS = {
         lax.exp(x, accuracy=lax.AccuracyMode.HIGHEST) + jnp.exp2(x) + jnp.log2(x * x)
     ),
     "algorithm": lambda x: lax.dot(x, x, precision=lax.DotAlgorithmPreset.F32_F32_F32),
+    "gamma": lambda x: (lax.lgamma(x * x + 1), lax.digamma(x * x + 1)),
     "composite": lambda x: lax.composite(lambda x, k: x * k, "my.scale")(x, k=2.0),
     "top_k": lambda x: (lax.top_k(x, 2), lax.approx_max_k(x, 2), lax.approx_min_k(x, 1, 0)),
     "switch": lambda x: lax.switch(x.argmax() % 2, [jnp.sin, jnp.cos], lax.optimization_barrier(x)),
@@ -71,10 +72,10 @@ OLDER_OPS = {
 }
 
 
-def run(text, x):
+def run(text, *arguments):
     client = ferrule.get_cpu_client()
     executable = client.compile(text)
-    results = executable.execute([client.buffer_from_pyval(x)])
+    results = executable.execute([*map(client.buffer_from_pyval, arguments)])
     return [result.to_py() for result in results], executable.hlo_modules()[0].to_string()
 
 
@@ -122,6 +123,120 @@ def test_older_ops_mean_what_numpy_says(op, x):
           return %y : !m
         }}"""
     assert_close(run(text, x)[0], [OLDER_OPS[op](x)])
+
+
+def lower_for(platform, function, *arguments):
+    return jax.jit(function).trace(*arguments).lower(lowering_platforms=(platform,))
+
+
+def both_forms(lowered):
+    return lowered.as_text(), lowered.compiler_ir().operation.get_asm(print_generic_op_form=True)
+
+
+@pytest.mark.parametrize(
+    ("preset", "rounded"),
+    [
+        ("BF16_BF16_F32", lambda x: x.astype(jnp.bfloat16)),
+        ("TF32_TF32_F32", lambda x: lax.reduce_precision(x, 8, 10)),
+        ("BF16_BF16_F32_X6", lambda x: x),
+    ],
+)
+def test_an_algorithm_rounds_the_factors(preset, rounded, x):
+    precision = lax.DotAlgorithmPreset[preset]
+    factor = np.asarray(rounded(x), np.float64)
+    for text in both_forms(lower_for("tpu", lambda x: lax.dot(x, x, precision=precision), x)):
+        assert_close(run(text, x)[0], [factor @ factor])
+
+
+@pytest.mark.parametrize(
+    ("lhs", "rhs", "sizes", "numbers"),
+    [
+        ((7, 4), (3, 4, 2), [2, 0, 4], ((([1], [1]), ([], [])), [0], [0])),
+        ((2, 7, 4), (3, 2, 4, 5), [[2, 0, 4], [1, 5, 1]], ((([2], [2]), ([0], [1])), [1], [0])),
+        ((4, 7), (7, 2), [2, 0, 4], ((([1], [0]), ([], [])), [1], [])),
+        ((2, 4, 7), (2, 7, 5), [[2, 0, 4], [1, 5, 1]], ((([2], [1]), ([0], [0])), [2], [])),
+        ((6, 3, 4), (6, 4, 2), [2, 4], ((([2], [1]), ([0], [0])), [0], [])),
+    ],
+)
+def test_ragged_products_are_those_of_jax(lhs, rhs, sizes, numbers):
+    def product(*operands):
+        return lax.ragged_dot_general(*operands, lax.RaggedDotDimensionNumbers(*numbers))
+
+    random = np.random.default_rng(0)
+    operands = [random.standard_normal(shape, np.float32) for shape in (lhs, rhs)]
+    operands.append(np.int32(sizes))
+    text = lower_for("tpu", product, *operands).as_text()
+    assert "chlo.ragged_dot" in text
+    assert_close(run(text, *operands)[0], [jax.jit(product)(*operands)])
+
+
+def test_cumulative_ops_printed_for_a_gpu(x):
+    def cumulative(x):
+        return lax.cumsum(x, 1), lax.cummax(x, 0), lax.cumprod(x[0])
+
+    for text in both_forms(lower_for("cuda", cumulative, x)):
+        assert_close(run(text, x)[0], cumulative(x))
+
+
+@pytest.mark.parametrize("rows", [0, 3])
+def test_a_reversed_scan_gives_its_outputs_and_its_carry(rows, x):
+    text = f"""!m = tensor<{rows}x4xf32> !v = tensor<4xf32>
+        func.func @main(%x: !m, %start: !v) -> (!m, !v) {{
+          %y:2 = chlo.scan(%x) inits (%start) dimension=0 attributes {{is_reverse = true}} {{
+          ^bb0(%row: !v, %carry: !v):
+            %next = stablehlo.subtract %row, %carry : !v
+            stablehlo.return %carry, %next : !v, !v
+          }} : (!m, !v) -> (!m, !v)
+          return %y#0, %y#1 : !m, !v
+        }}"""
+    carry, outputs = lax.scan(lambda carry, row: (row - carry, carry), x[3], x[:rows], reverse=True)
+    assert_close(run(text, x[:rows], x[3])[0], [outputs, carry])
+
+
+def test_select_and_scatter_may_sum_in_a_wider_type():
+    text = """!narrow = tensor<i8> !wide = tensor<i32>
+        func.func @main(%x: tensor<3xi8>, %source: tensor<2xi8>, %start: !narrow) -> tensor<3xi32> {
+          %y = "stablehlo.select_and_scatter"(%x, %source, %start) ({
+          ^bb0(%a: !narrow, %b: !narrow):
+            %keep = stablehlo.compare GE, %a, %b : (!narrow, !narrow) -> tensor<i1>
+            stablehlo.return %keep : tensor<i1>
+          }, {
+          ^bb0(%a: !wide, %b: !wide):
+            %sum = stablehlo.add %a, %b : !wide
+            stablehlo.return %sum : !wide
+          }) {window_dimensions = array<i64: 2>}
+            : (tensor<3xi8>, tensor<2xi8>, !narrow) -> tensor<3xi32>
+          return %y : tensor<3xi32>
+        }"""
+    (result,), _ = run(text, np.int8([-1, 5, 2]), np.int8([100, 120]), np.int8(1))
+    assert result.tolist() == [1, 221, 1]
+
+
+def test_a_convolution_may_number_its_axes(x):
+    text = """func.func @main(%x: tensor<1x4x4xf32>) -> tensor<1x1x1xf32> {
+          %y = "stablehlo.convolution"(%x, %x) {dimension_numbers = #stablehlo.conv<raw
+            input_batch_dimension = 0, input_feature_dimension = 1, input_spatial_dimensions = [2],
+            kernel_input_feature_dimension = 2, kernel_output_feature_dimension = 0,
+            kernel_spatial_dimensions = [1], output_batch_dimension = 0,
+            output_feature_dimension = 1, output_spatial_dimensions = [2]>
+          } : (tensor<1x4x4xf32>, tensor<1x4x4xf32>) -> tensor<1x1x1xf32>
+          return %y : tensor<1x1x1xf32>
+        }"""
+    assert_close(run(text, x[None])[0], [np.trace(x @ x)])
+
+
+def test_an_asynchronous_op_finishes_at_once(x):
+    text = """!m = tensor<4x4xf32> !row = tensor<1x4xf32>
+        func.func @main(%x: !m) -> !row {
+          %future = "stablehlo.async_start"(%x) ({
+          ^bb0(%whole: !m):
+            %row = stablehlo.slice %whole [2:3, 0:4] : (!m) -> !row
+            stablehlo.return %row : !row
+          }) : (!m) -> !stablehlo.future<!row>
+          %y = "stablehlo.async_done"(%future) : (!stablehlo.future<!row>) -> !row
+          return %y : !row
+        }"""
+    assert_close(run(text, x)[0], [x[2:3]])
 
 
 @pytest.mark.parametrize(

@@ -234,6 +234,12 @@ impl Copier<'_, '_> {
             }
             self.make_static(dynamic, &mut draft)?;
         }
+        if matches!(op.kind, OpKind::Rng(_)) && !draft.result_types[0].is_static() {
+            resolve::take_result_sizes(
+                &mut self.facts(&draft.operands),
+                &mut draft.result_types[0],
+            )?;
+        }
         let mut literals = self.copy_code(op, &mut draft)?;
 
         let Draft { kind, operands, regions, result_types } = draft;

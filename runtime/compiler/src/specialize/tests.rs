@@ -130,3 +130,11 @@ fn the_deepest_calls_fit_a_thread_s_stack() {
     let others: String = (1..MAX_CALL_DEPTH).map(function).collect();
     assert_eq!(result(&with_length(9, &call(1), &others).unwrap()), &vector(9));
 }
+
+#[test]
+fn rng_takes_its_sizes_from_its_operand() {
+    let body = "%n = stablehlo.reshape %size : (!i) -> !n
+        %one = stablehlo.constant dense<1.0> : tensor<f32>
+        %y = stablehlo.rng %one, %one, %n, distribution = NORMAL : (tensor<f32>, tensor<f32>, !n) -> !v";
+    assert_eq!(result(&with_length(5, body, "").unwrap()), &vector(5));
+}

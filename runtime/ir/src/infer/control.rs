@@ -1,7 +1,6 @@
 //! Control flow, tuples, effects and random numbers.
 
 use super::elementwise::{FLOATS, REALS};
-use super::layout::known;
 use super::{Site, check_scalar_of, check_types, dynamic, scalar, sizes_agree};
 use crate::diagnostic::{Result, bail, ensure};
 use crate::op::{RngAlgorithm, RngDistribution};
@@ -82,7 +81,7 @@ pub(super) fn rng_bit_generator(
 }
 
 pub(super) fn rng(distribution: RngDistribution, site: &Site<'_>) -> Result<Shape> {
-    let ([a, b, sizes], result) = (site.tensors()?, known(site.stated_shape()?)?);
+    let ([a, b, sizes], result) = (site.tensors()?, site.stated_shape()?);
     check_scalar_of("a", a, result)?;
     check_scalar_of("b", b, result)?;
     dynamic::check_sizes(sizes, &[result.rank()])?;

@@ -309,11 +309,17 @@ impl<'t> Reader<'t> {
             }
             "#stablehlo.conv" => {
                 self.cursor.advance(1);
+                if self.cursor.eat_word("raw") {
+                    let mut fields = Attributes::default();
+                    self.nested(|reader| reader.entries(b'>', &mut fields))?;
+                    return Ok(Attribute::Fields(fields, ""));
+                }
                 let axes = self.convolution_axes()?;
                 self.cursor.expect(b'>')?;
                 Ok(axes)
             }
-            "#stablehlo.dot"
+            "#chlo.ragged_dot"
+            | "#stablehlo.dot"
             | "#stablehlo.dot_algorithm"
             | "#stablehlo.gather"
             | "#stablehlo.scatter"

@@ -1,7 +1,7 @@
 //! What each op's name means.
 
 use super::decode::HOW_TO_EXPORT;
-use super::{Statement, legacy, op_attributes as read, rewrite, types};
+use super::{Statement, algorithm, legacy, op_attributes as read, ragged, rewrite, scan, types};
 use crate::diagnostic::{Result, bail};
 use crate::infer::refine_results;
 use crate::op::{
@@ -24,6 +24,7 @@ pub(super) enum Meaning {
     Broadcasting(OpKind),
     BatchNorm(BatchNormKind),
     CustomCall,
+    DotGeneral,
     Return,
 }
 
@@ -49,6 +50,7 @@ impl Meaning {
                 return checked(rewrite, statement, builder);
             }
             Self::CustomCall => return checked(rewrite::custom_call, statement, builder),
+            Self::DotGeneral => return algorithm::dot_general(statement, builder),
             Self::Broadcasting(kind) => return legacy::broadcasting(kind, statement, builder),
             Self::Return => bail!("a return has no results"),
         };
@@ -118,7 +120,7 @@ fn stablehlo(name: &str) -> Option<Meaning> {
         }),
         "scatter" => Read(read::scatter),
 
-        "dot_general" => Read(read::dot_general),
+        "dot_general" => Meaning::DotGeneral,
         "convolution" => {
             Read(|op, builder| Ok(OpKind::Convolution(Box::new(read::convolution(op, builder)?))))
         }
@@ -177,6 +179,8 @@ fn stablehlo(name: &str) -> Option<Meaning> {
         | "collective_reduce"
         | "cross-replica-sum" => OnOneDevice(rewrite::collective),
         "collective_permute" => OnOneDevice(rewrite::collective_permute),
+        "async_start" => Rewrite(rewrite::computation),
+        "async_done" => Rewrite(|op, _| Ok(op.operands)),
 
         "get_dimension_size" => Read(|op, _| {
             Ok(OpKind::GetDimensionSize { axis: op.attributes.size("dimension|dim")? })
@@ -214,6 +218,8 @@ fn other_dialect(name: &str) -> Option<Meaning> {
         "arith.constant" | "chlo.constant" | "sdy.constant" => Read(read::constant),
 
         "chlo.constant_like" => Rewrite(legacy::constant_like),
+        "chlo.ragged_dot" => Rewrite(ragged::ragged_dot),
+        "chlo.scan" => Rewrite(scan::scan),
         "chlo.tan" => Op(OpKind::Unary(UnaryOp::Tan)),
         "chlo.top_k" => Read(|op, _| Ok(OpKind::TopK { k: op.attributes.size("k")? })),
         "chlo.broadcast_select" => Broadcasting(OpKind::Select),
@@ -255,12 +261,6 @@ fn refusal(name: &str) -> Diagnostic {
             return types::quantized(name);
         }
         "stablehlo.set_dimension_size" => "sizes that depend on data are not supported",
-        "stablehlo.async_start" | "stablehlo.async_done" => {
-            "asynchronous collectives are not supported"
-        }
-        "chlo.ragged_dot" | "chlo.scan" => {
-            "JAX prints this only for accelerators; export the program for the platform \"cpu\""
-        }
         _ if name.starts_with("mhlo.") => {
             return Diagnostic::unsupported(format!(
                 "`{name}` is MHLO, not StableHLO; {HOW_TO_EXPORT}"

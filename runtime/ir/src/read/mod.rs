@@ -3,6 +3,7 @@
 //! One pass turns each op, pretty or generic, into a [`Statement`] of operands and attributes.
 //! [`meaning`] then says what the statement becomes: usually one op, sometimes several or none.
 
+mod algorithm;
 mod attribute;
 mod cursor;
 mod decode;
@@ -11,8 +12,10 @@ mod legacy;
 mod meaning;
 mod op_attributes;
 mod pretty;
+mod ragged;
 mod region;
 mod rewrite;
+mod scan;
 mod structure;
 mod types;
 

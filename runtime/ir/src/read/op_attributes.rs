@@ -2,13 +2,12 @@
 
 use super::Statement;
 use super::attribute::{Attribute, Attributes};
-use super::types::real_element;
 use crate::diagnostic::{Result, bail, ensure};
 use crate::op::{
     BatchNormKind, Channel, Convolution, Direction, DotAxes, IndexingAxes, Padding, SliceRange,
     Transposition, TriangularSolve, WindowAxis,
 };
-use crate::{Builder, Diagnostic, Dims, ElementClass, ElementType, OpKind};
+use crate::{Builder, Dims, ElementClass, OpKind};
 
 pub(super) fn constant(op: &Statement<'_>, _: &Builder) -> Result<OpKind> {
     op.attributes.literal("value").cloned().map(OpKind::Constant)
@@ -97,51 +96,15 @@ pub(super) fn scatter(op: &Statement<'_>, _: &Builder) -> Result<OpKind> {
     Ok(OpKind::Scatter { axes: Box::new(indexing_axes(fields, IndexingAxes::SCATTER_NAMES)?) })
 }
 
-pub(super) fn dot_general(op: &Statement<'_>, builder: &Builder) -> Result<OpKind> {
-    if op.attributes.has("algorithm") {
-        let elements =
-            [op.operand_shape(builder, 0)?.element(), op.operand_shape(builder, 1)?.element()];
-        check_algorithm(op.attributes.fields("algorithm")?, elements)?;
-    }
-    let is_generic = op.attributes.has("dot_dimension_numbers");
-    let fields =
-        if is_generic { op.attributes.fields("dot_dimension_numbers")? } else { &op.attributes };
-    Ok(OpKind::DotGeneral(Box::new(DotAxes {
+/// The generic form keeps the axes in the attribute `name`, and the pretty form loose.
+pub(super) fn dot_axes(op: &Statement<'_>, name: &str) -> Result<DotAxes> {
+    let fields = if op.attributes.has(name) { op.attributes.fields(name)? } else { &op.attributes };
+    Ok(DotAxes {
         lhs_batching: fields.axes("lhs_batching_dimensions")?,
         rhs_batching: fields.axes("rhs_batching_dimensions")?,
         lhs_contracting: fields.axes("lhs_contracting_dimensions")?,
         rhs_contracting: fields.axes("rhs_contracting_dimensions")?,
-    })))
-}
-
-/// We multiply the operands as they are and accumulate in at least f32. That honours an algorithm
-/// unless it rounds the operands or accumulates in more than they have. One of several passes
-/// exists to approach the exact product.
-fn check_algorithm(algorithm: &Attributes<'_>, operands: [ElementType; 2]) -> Result<()> {
-    let name = |field| match algorithm.find(field) {
-        Some(&Attribute::Word(name)) => Ok(name),
-        _ => Err(algorithm.wrong(field, "a type")),
-    };
-    let (lhs, rhs) = (name("lhs_precision_type")?, name("rhs_precision_type")?);
-    let accumulation = name("accumulation_type")?;
-    let passes = algorithm.size_or("num_primitive_operations", 1)?;
-    let honoured = [lhs, rhs].into_iter().zip(operands).all(|(precision, operand)| {
-        let operand = operand.real_part();
-        let holds_operand = match real_element(precision) {
-            Some(precision) => precision == operand || precision.bits() > operand.bits(),
-            None => precision == "tf32" && operand.bits() <= 16,
-        };
-        (holds_operand || passes > 1) && (accumulation != "f64" || operand == ElementType::F64)
-    });
-    if honoured {
-        return Ok(());
-    }
-    let [left, right] = operands;
-    Err(Diagnostic::unsupported(format!(
-        "the algorithm {} is not supported for operands of {left} and {right}; convert the \
-         operands to the precision that you want",
-        format!("{lhs}_{rhs}_{accumulation}").to_uppercase()
-    )))
+    })
 }
 
 /// The window with these sizes. `dilations` names the base's attribute and the window's.
@@ -188,13 +151,36 @@ pub(super) fn pooling_window(op: &Statement<'_>, builder: &Builder) -> Result<Ve
 
 pub(super) fn convolution(op: &Statement<'_>, builder: &Builder) -> Result<Convolution> {
     let fields = op.attributes.fields("dimension_numbers|dim_numbers")?;
-    let axes = |name| match fields.sizes(name)?[..] {
-        [first, second, ref spatial @ ..] => Ok((first, second, Dims::from_slice(spatial))),
-        _ => Err(fields.wrong(name, "at least two axes")),
+    // The labelled form gives one list for each tensor, and the raw form names its parts.
+    let axes = |name, [first, second, spatial]: [&str; 3]| {
+        if !fields.has(name) {
+            return Ok((
+                fields.size_or(first, 0)?,
+                fields.size_or(second, 0)?,
+                fields.axes(spatial)?,
+            ));
+        }
+        match fields.sizes(name)?[..] {
+            [first, second, ref spatial @ ..] => Ok((first, second, Dims::from_slice(spatial))),
+            _ => Err(fields.wrong(name, "at least two axes")),
+        }
     };
-    let (input_batch, input_feature, input_spatial) = axes("input")?;
-    let (kernel_input_feature, kernel_output_feature, kernel_spatial) = axes("kernel")?;
-    let (output_batch, output_feature, output_spatial) = axes("output")?;
+    let (input_batch, input_feature, input_spatial) = axes(
+        "input",
+        ["input_batch_dimension", "input_feature_dimension", "input_spatial_dimensions"],
+    )?;
+    let (kernel_input_feature, kernel_output_feature, kernel_spatial) = axes(
+        "kernel",
+        [
+            "kernel_input_feature_dimension",
+            "kernel_output_feature_dimension",
+            "kernel_spatial_dimensions",
+        ],
+    )?;
+    let (output_batch, output_feature, output_spatial) = axes(
+        "output",
+        ["output_batch_dimension", "output_feature_dimension", "output_spatial_dimensions"],
+    )?;
     let kernel = op.operand_shape(builder, 1)?;
     let sizes = kernel_spatial.iter().map(|&axis| kernel.dims().get(axis).copied());
     let Some(sizes) = sizes.collect::<Option<Dims>>() else {

@@ -20,6 +20,7 @@ impl<'t> Reader<'t> {
             }
             "stablehlo.while" => self.while_loop(statement),
             "stablehlo.reduce" => self.reduce(statement),
+            "chlo.scan" => self.scan(statement),
             "sdy.manual_computation" | "sdy.named_computation" => self.computation(statement),
             "stablehlo.optimization_barrier" if self.cursor.eat_text("()") => Ok(()),
             _ => {
@@ -212,6 +213,24 @@ impl<'t> Reader<'t> {
             self.region(firsts)?
         };
         statement.regions.push(reducer);
+        Ok(())
+    }
+
+    /// Reads `(inputs) inits (carries) dimension=0 attributes {...} {...} : types`.
+    fn scan(&mut self, statement: &mut Statement<'t>) -> Result<()> {
+        self.operands(&mut statement.operands)?;
+        let inputs = statement.operands.len();
+        self.cursor.expect_word("inits")?;
+        self.operands(&mut statement.operands)?;
+        let counts = [inputs, statement.operands.len() - inputs];
+        let counts = counts.map(|count| Attribute::Integer(count as i64));
+        statement.attributes.push("operandSegmentSizes", Attribute::List(counts.into()));
+        self.clause(statement)?;
+        if self.cursor.eat_word("attributes") {
+            self.dictionary(&mut statement.attributes)?;
+        }
+        statement.regions.push(self.generic_region()?);
+        statement.result_types = self.signature(&statement.operands, 0)?;
         Ok(())
     }
 

@@ -18,6 +18,7 @@ pub(super) fn push(kind: OpKind, mut op: Statement<'_>, builder: &mut Builder) -
         }
         OpKind::Reduce { .. } | OpKind::ReduceWindow(_) => promote_inputs(&mut op, 0, builder),
         OpKind::Scatter { .. } => promote_inputs(&mut op, 1, builder),
+        OpKind::SelectAndScatter(_) => promote_selected(&mut op, builder),
         _ => {}
     }
     builder.push(kind, &op.operands, op.regions, op.result_types)
@@ -57,16 +58,38 @@ fn promote_inputs(op: &mut Statement<'_>, gap: usize, builder: &mut Builder) {
         for position in [position, position + count + gap] {
             if let (Ok(operand), Type::Tensor(result)) =
                 (op.operand_shape(builder, position), result)
+                && is_promotable(operand.element(), result.element())
             {
-                let (from, to) = (operand.element(), result.element());
-                let same_family =
-                    from.class() == to.class() || (from.is_integer() && to.is_integer());
-                if same_family && from.bits() <= to.bits() {
-                    op.operands[position] = builder.convert(op.operands[position], to);
-                }
+                op.operands[position] = builder.convert(op.operands[position], result.element());
             }
         }
     }
+}
+
+fn is_promotable(from: ElementType, to: ElementType) -> bool {
+    let same_family = from.class() == to.class() || (from.is_integer() && to.is_integer());
+    same_family && from.bits() <= to.bits()
+}
+
+/// Widens the operands of a `select_and_scatter` to its result's element type. The selector
+/// narrows its pair again.
+fn promote_selected(op: &mut Statement<'_>, builder: &mut Builder) {
+    let element = |position| op.operand_shape(builder, position).map(Shape::element);
+    let (Ok(from), Ok(to)) = (element(0), op.result_shape().map(Shape::element)) else { return };
+    let narrow = Type::from(Shape::scalar(from));
+    let takes_pair = op.regions.first().is_some_and(|selector| {
+        selector.parameters.iter().map(|&value| builder.type_of(value)).eq([&narrow; 2])
+    });
+    let all_alike = (0..op.operands.len()).all(|position| element(position).ok() == Some(from));
+    if from == to || !(is_promotable(from, to) && takes_pair && all_alike) {
+        return;
+    }
+    op.operands.iter_mut().for_each(|operand| *operand = builder.convert(*operand, to));
+    let open = builder.open_region();
+    let pair = [(); 2].map(|()| builder.parameter(Shape::scalar(to).into()));
+    let narrowed = pair.map(|value| builder.convert(value, from));
+    let verdict = builder.inline(op.regions.remove(0), &narrowed);
+    op.regions.insert(0, builder.close_region(open, Values::from_slice(&pair), verdict));
 }
 
 /// A tensor of `shape` whose elements all have these bits.
@@ -112,7 +135,7 @@ fn zeros(op: &Statement<'_>, builder: &mut Builder) -> Result<Values> {
     Ok(Values::from_slice(&[splat(op.result_shape()?, 0, builder)?]))
 }
 
-/// On one device, a manual or named computation is just its body.
+/// On one device, a manual, named or asynchronous computation is just its body.
 pub(super) fn computation(mut op: Statement<'_>, builder: &mut Builder) -> Result<Values> {
     let (Some(body), []) = (op.regions.pop(), &op.regions[..]) else {
         bail!("there must be one region")
@@ -149,6 +172,12 @@ pub(super) fn custom_call(op: Statement<'_>, builder: &mut Builder) -> Result<Va
         "AllocateBuffer" => return zeros(&op, builder),
         "ApproxTopK" | "stablehlo.dynamic_approx_top_k" => return approx_top_k(&op, builder),
         "mhlo.erf" => OpKind::Special(SpecialOp::Erf),
+        "cpu_lgamma_ffi" | "cu_lgamma_ffi" | "hip_lgamma_ffi" => {
+            return elementwise_call(SpecialOp::Lgamma, &op, builder);
+        }
+        "cpu_digamma_ffi" | "cu_digamma_ffi" | "hip_digamma_ffi" => {
+            return elementwise_call(SpecialOp::Digamma, &op, builder);
+        }
         "mhlo.tan" => OpKind::Unary(UnaryOp::Tan),
         "mhlo.topk" => OpKind::TopK { k: attributes.fields("mhlo.attributes")?.size("k")? },
         "stablehlo.dynamic_top_k" => DynamicOp::TopK.into(),
@@ -178,6 +207,16 @@ pub(super) fn custom_call(op: Statement<'_>, builder: &mut Builder) -> Result<Va
         }
     };
     Ok(push(kind, op, builder))
+}
+
+/// A function of one operand. In a polymorphic program a second repeats its sizes.
+fn elementwise_call(
+    function: SpecialOp,
+    op: &Statement<'_>,
+    builder: &mut Builder,
+) -> Result<Values> {
+    op.operand_shape(builder, 0)?;
+    builder.add(OpKind::Special(function), &op.operands[..1], Vec::new(), &[])
 }
 
 fn callees(op: &Statement<'_>) -> Result<Vec<FunctionId>> {

@@ -25,6 +25,13 @@ impl Reader<'_> {
         }
         match self.cursor.name(b'!', "a type such as `tensor<2x3xf32>`")? {
             "!stablehlo.token" => Ok(Type::Token),
+            // Asynchronous ops finish at once, so a future is its value.
+            "!stablehlo.future" => {
+                self.cursor.expect(b'<')?;
+                let value_type = self.nested(Self::value_type)?;
+                self.cursor.expect(b'>')?;
+                Ok(value_type)
+            }
             name => match self.type_aliases.get(name) {
                 Some(aliased) => Ok(aliased.clone()),
                 None => Err(unknown_type(name)),

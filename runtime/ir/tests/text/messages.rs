@@ -118,7 +118,7 @@ fn wrong_syntax_is_shown_where_it_stands() {
 #[test]
 fn other_formats_and_features_are_named() {
     let op = |text: &str| (TYPES.to_owned() + &program(PARAMETERS, text)).into_bytes();
-    let tf32 = "stablehlo.dot_general %m, %m, contracting_dims = [0] x [0], algorithm = <lhs_precision_type = tf32, \
+    let algorithm = "stablehlo.dot_general %m, %m, contracting_dims = [0] x [0], algorithm = <lhs_precision_type = i8, \
         rhs_precision_type = tf32, accumulation_type = f32, num_primitive_operations = 1> : (!m, !m) -> tensor<3x3xf32>";
     let gather = |groups: &str| {
         op(&format!("\"stablehlo.all_gather\"(%m) {{replica_groups = {groups}}} : (!m) -> !m"))
@@ -148,7 +148,7 @@ fn other_formats_and_features_are_named() {
         (op("stablehlo.uniform_quantize %m"), Unsupported, "quantized types"),
         (op("mhlo.add %m, %m : !m"), Unsupported, "is MHLO"),
         (op("stablehlo.abs %m : tensor<*xf32>"), Unsupported, "unranked"),
-        (op(tf32), Unsupported, "the algorithm TF32_TF32_F32 is not supported for operands of f32"),
+        (op(algorithm), Unsupported, "an algorithm that rounds f32 to i8 is not supported"),
         (gather("dense<[[0, 1]]> : tensor<1x2xi64>"), Unsupported, "all_gather: only one device"),
         ([TYPES.as_bytes(), &replicated.concat()].concat(), Unsupported, "and the program has 2"),
         (
