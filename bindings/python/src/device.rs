@@ -76,7 +76,7 @@ impl PyDevice {
     }
 
     fn __getattr__(&self, py: Python<'_>, name: &str) -> PyResult<Py<PyAny>> {
-        match self.device.attributes().iter().find(|(each, _)| *each == name) {
+        match self.device.attributes().find(|(each, _)| *each == name) {
             Some((_, Attribute::Integer(number))) => number.into_py_any(py),
             Some((_, Attribute::Text(text))) => text.into_py_any(py),
             _ => {

@@ -39,8 +39,8 @@ pub fn get_cpu_client(options: &CpuOptions) -> Result<Client> {
     }
     let (compiler, isa, threads) = cpu_compiler(options.num_threads)?;
     let attributes = vec![
-        ("vector_instructions", Attribute::Text(isa.to_owned())),
-        ("num_threads", Attribute::Integer(threads as i64)),
+        ("vector_instructions".into(), Attribute::Text(isa.to_owned())),
+        ("num_threads".into(), Attribute::Integer(threads as i64)),
     ];
     Ok(host_client("cpu", count, attributes, compiler, options.asynchronous))
 }
@@ -70,7 +70,7 @@ fn default_device_count() -> Result<usize> {
 fn host_client(
     name: &str,
     count: usize,
-    attributes: Vec<(&'static str, Attribute)>,
+    attributes: Vec<(String, Attribute)>,
     compiler: Box<dyn HostCompiler>,
     asynchronous: bool,
 ) -> Client {

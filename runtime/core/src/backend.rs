@@ -164,7 +164,7 @@ pub struct DeviceInfo {
     /// What [`Memory::address`] means there.
     pub address_space: AddressSpace,
     /// Facts that only this kind of device has.
-    pub attributes: Vec<(&'static str, Attribute)>,
+    pub attributes: Vec<(String, Attribute)>,
 }
 
 /// Who can use the address of a device's memory.
@@ -178,7 +178,7 @@ pub enum AddressSpace {
 }
 
 /// The value of a device's attribute.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Attribute {
     /// A number.

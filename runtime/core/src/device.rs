@@ -38,8 +38,8 @@ impl Device {
     }
 
     /// Facts that only this kind of device has, by name.
-    pub fn attributes(&self) -> &[(&'static str, Attribute)] {
-        &self.info().attributes
+    pub fn attributes(&self) -> impl Iterator<Item = (&str, &Attribute)> {
+        self.info().attributes.iter().map(|(name, value)| (name.as_str(), value))
     }
 
     /// Its share of [`Client::live_buffers`].

@@ -107,6 +107,7 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+#[doc(hidden)]
 impl From<Diagnostic> for Error {
     fn from(diagnostic: Diagnostic) -> Self {
         let code = match diagnostic.kind {

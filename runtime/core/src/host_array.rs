@@ -87,6 +87,7 @@ impl<'a> HostArray<'a> {
     }
 
     /// The address of the elements, if they are dense, row-major and aligned, as kernels need.
+    #[doc(hidden)]
     pub fn dense_address(&self) -> Option<*const u8> {
         let alignment = self.shape.element().real_part().size();
         let aligned = !self.data.is_null() && self.data.addr().is_multiple_of(alignment);
@@ -94,6 +95,7 @@ impl<'a> HostArray<'a> {
     }
 
     /// The same array free of its borrow, or itself as the error if it has no owner.
+    #[doc(hidden)]
     pub fn into_owned(self) -> Result<HostArray<'static>, Self> {
         if self.owner.is_none() {
             return Err(self);
@@ -106,6 +108,7 @@ impl<'a> HostArray<'a> {
     ///
     /// # Safety
     /// `target` must have room for them all, and overlap none.
+    #[doc(hidden)]
     pub unsafe fn copy_to(&self, target: *mut u8) {
         let Some(strides) = &self.strides else {
             if self.shape.byte_size() > 0 {
