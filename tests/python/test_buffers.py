@@ -226,3 +226,20 @@ def test_unpickled_buffers_are_welcome_in_any_client(client):
         assert client.compile(double(2, True)).execute([restored])[0].to_py().tolist() == [2, 2]
         assert restored.is_deleted()
     assert buffer.to_py().tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "value", [np.uint8(49), np.int32(0), np.float32(-1.5), np.False_, np.True_]
+)
+@pytest.mark.parametrize("convert", [bool, int, float, complex])
+def test_a_scalar_converts_to_its_value(client, value, convert):
+    assert convert(client.buffer_from_pyval(value)) == convert(value)
+
+
+def test_only_scalars_convert(client):
+    losses = [client.buffer_from_pyval(np.float32(loss)) for loss in (2.5, 1.5)]
+    assert np.array(losses).tolist() == [2.5, 1.5]
+    numeral = client.buffer_from_pyval(np.frombuffer(b"12", np.uint8))
+    for convert in bool, int, float, complex:
+        with pytest.raises((TypeError, ValueError)):
+            convert(numeral)

@@ -234,3 +234,22 @@ def test_the_stubs_match_the_extension(tmp_path):
     command += ["--allowlist", allowed, "--ignore-unused-allowlist"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_wrong_options_and_file_names_are_named(client, tmp_path):
+    for name, value in ("num_replicas", "2"), ("device_assignment", client.devices()[0]):
+        with pytest.raises(TypeError, match=f"{name} must be"):
+            client.compile(double(2), CompileOptions(**{name: value}))
+    path = tmp_path / "double.mlir"
+    path.write_text(double(2))
+    with pytest.raises(XlaRuntimeError, match=r"pathlib\.Path"):
+        client.compile(str(path))
+
+
+def test_running_out_takes_the_idle_memory_of_other_clients(client):
+    other = ferrule.get_cpu_client()
+    other.buffer_from_pyval(np.ones(1 << 20), force_copy=True)
+    assert other.devices()[0].memory_stats()["pool_bytes"] > 0
+    with pytest.raises(XlaRuntimeError, match=r"RESOURCE_EXHAUSTED.* [1-9]\d* resident"):
+        client.compile(HUGE).execute([])[0].block_until_ready()
+    assert other.devices()[0].memory_stats()["pool_bytes"] == 0

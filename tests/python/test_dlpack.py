@@ -316,3 +316,18 @@ def test_a_buffer_made_with_no_client_is_welcome_in_any():
     for device in client.devices():
         (result,) = client.compile(double(2)).execute([buffer], device)
         assert (result.device(), result.to_py().tolist()) == (device, [2, 2])
+
+
+def test_a_buffer_made_with_no_client_is_checked_like_any_other(client):
+    add = client.compile("""
+    func.func @main(%a: tensor<f32> {jax.buffer_donor = true}, %b: tensor<f32>) -> tensor<f32> {
+      %sum = stablehlo.add %a, %b : tensor<f32>
+      return %sum : tensor<f32>
+    }""")
+    first, second = (ferrule.from_dlpack(np.ones((), np.float32)) for _ in range(2))
+    with pytest.raises(XlaRuntimeError, match=r"parameter 1.*twice"):
+        add.execute([first, first])
+    second.delete()
+    with pytest.raises(XlaRuntimeError, match=r"parameter 1.*deleted"):
+        add.execute([first, second])
+    assert not first.is_deleted()

@@ -145,3 +145,36 @@ def test_a_forked_child_works_or_blames_the_fork(run_python):
         del client, ready, loop, one, pending, uses, use
     """)
     assert output.splitlines() == ["FAILED_PRECONDITION True"] * 4 + ["4.0"]
+
+
+def test_a_forked_child_is_safe_from_threads_that_slept_in_the_parent(run_python):
+    output = run_python("""
+        import os
+        def start_threads(count):
+            client = ferrule.get_cpu_client(num_devices=count)
+            loop = client.compile(programs.ENDLESS)
+            for device in client.devices():
+                loop.execute([client.buffer_from_pyval(np.float32(-1), device)])[0].to_py()
+            return client
+        asleep = start_threads(16)
+        if child := os.fork():
+            sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        print(start_threads(64).device_count())
+    """)
+    assert output == "64"
+
+
+def test_one_ctrl_c_is_raised_once(run_python):
+    output = run_python("""
+        import signal
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        client = ferrule.get_cpu_client()
+        one = client.buffer_from_pyval(np.float32(1))
+        (result,) = client.compile(programs.ENDLESS).execute([one])
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            memoryview(result)
+        except KeyboardInterrupt:
+            print(one.__array__())
+    """)
+    assert output == "1.0"

@@ -77,8 +77,14 @@ class CompileOptions:
     def _device_ids(self) -> list[list[int]] | None:
         if self.device_assignment is None:
             return None
-        rows = (row if isinstance(row, Iterable) else [row] for row in self.device_assignment)
-        return [[_device_id(device) for device in row] for row in rows]
+        try:
+            rows = (row if isinstance(row, Iterable) else [row] for row in self.device_assignment)
+            return [[_device_id(device) for device in row] for row in rows]
+        except TypeError:
+            raise TypeError(
+                "device_assignment must be a list of devices or ids, or of lists of them, "
+                f"not {self.device_assignment!r}"
+            ) from None
 
 
 def _device_id(device: Device | int) -> int:

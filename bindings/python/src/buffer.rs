@@ -138,6 +138,23 @@ impl PyBuffer {
         self.buffer.ready().or_raise().map(|_| self.nbytes())
     }
 
+    // Without these, every buffer is true, and `int` and `float` read its bytes as a numeral.
+    fn __bool__(&self, py: Python<'_>) -> PyResult<bool> {
+        self.to_py(py)?.is_truthy()
+    }
+
+    fn __int__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.to_py(py)?.call_method0("__int__")
+    }
+
+    fn __float__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.to_py(py)?.call_method0("__float__")
+    }
+
+    fn __complex__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.to_py(py)?.call_method0("__complex__")
+    }
+
     #[pyo3(signature = (dtype=None, copy=None))]
     fn __array__<'py>(
         &self,
@@ -145,7 +162,7 @@ impl PyBuffer {
         dtype: Option<Bound<'py, PyAny>>,
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        view::raise_discarded()?;
+        view::raise_discarded(py)?;
         let array = self.to_py(py)?;
         match (dtype, copy) {
             (Some(dtype), _) if !self.dtype(py)?.eq(&dtype)? => match copy {

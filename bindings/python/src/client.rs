@@ -1,7 +1,9 @@
 //! `ferrule.Client`, and the functions that make one.
 
+use std::path::Path;
+
 use ferrule::{Client, CompileOptions, CpuOptions, Error, Executable, HostBufferSemantics};
-use parking_lot::Mutex;
+use ferrule_core::sync::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -202,6 +204,7 @@ impl PyClient {
 
     /// Compile StableHLO text, given as `str`, as `bytes` or as the path object of a file.
     #[pyo3(signature = (computation, compile_options=None, host_callbacks=Vec::new()))]
+    #[pyo3(text_signature = "($self, computation, compile_options=None, host_callbacks=())")]
     fn compile<'py>(
         slf: &Bound<'py, Self>,
         computation: &Bound<'py, PyAny>,
@@ -211,6 +214,13 @@ impl PyClient {
         let options = compile_options.map(options).transpose()?.unwrap_or_default();
         if let Ok(text) = computation.cast::<PyString>() {
             let text = text.to_string_lossy();
+            // Every program has a brace, so this never refuses one.
+            if !text.contains('{') && Path::new(&*text).is_file() {
+                return Err(exception(Error::invalid_argument(format!(
+                    "a str is read as the program's text; to read the file {text:?}, pass a \
+                     pathlib.Path"
+                ))));
+            }
             return Self::load(slf, host_callbacks, |client| client.compile(&*text, &options));
         }
         let bytes = if computation.hasattr("__fspath__")? {
@@ -229,6 +239,7 @@ impl PyClient {
 
     /// Compile what `serialize_executable` gave, with the options that it stored or with others.
     #[pyo3(signature = (serialized, compile_options=None, host_callbacks=Vec::new()))]
+    #[pyo3(text_signature = "($self, serialized, compile_options=None, host_callbacks=())")]
     fn deserialize_executable<'py>(
         slf: &Bound<'py, Self>,
         serialized: &Bound<'py, PyAny>,
@@ -267,7 +278,11 @@ fn options(object: &Bound<'_, PyAny>) -> PyResult<CompileOptions> {
         let found = object.get_type().name()?;
         return Err(PyTypeError::new_err(format!("expected CompileOptions, but got {found}")));
     }
-    let field = |name| count(name, object.getattr(name)?.extract()?);
+    let field = |name| {
+        let value = object.getattr(name)?;
+        let refuse = |_| PyTypeError::new_err(format!("{name} must be a count, not {value:?}"));
+        count(name, value.extract().map_err(refuse)?)
+    };
     let mut options = CompileOptions::default();
     options.num_replicas = field("num_replicas")?;
     options.num_partitions = field("num_partitions")?;

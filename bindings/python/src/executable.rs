@@ -2,8 +2,10 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ferrule::{Buffer, Device, Executable, Execution, HostArray, HostBufferSemantics, Token};
-use parking_lot::Mutex;
+use ferrule::{
+    Buffer, Device, Error, Executable, Execution, HostArray, HostBufferSemantics, Token,
+};
+use ferrule_core::sync::Mutex;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
@@ -114,10 +116,7 @@ impl PyExecutable {
         let resident = buffers.iter().zip(guests).find(|&(_, &is_guest)| !is_guest);
         let home = self.executable.device();
         let target = device.or(resident.map(|(buffer, _)| buffer.device())).unwrap_or(&home);
-        let adopt = |(&buffer, &is_guest): (&&Buffer, &bool)| {
-            if !is_guest {
-                return Ok(buffer.clone());
-            }
+        let adopt = |buffer: &Buffer| {
             let host = buffer.to_host()?;
             let (shape, data) = (host.shape().clone(), host.bytes().as_ptr());
             // SAFETY: `host` keeps these dense elements, and nothing writes them.
@@ -125,7 +124,22 @@ impl PyExecutable {
                 unsafe { HostArray::from_raw_parts(shape, data, None, Some(Box::new(host))) };
             target.client().buffer_from_host(array, Some(target), HostBufferSemantics::ZeroCopy)
         };
-        let adopted = buffers.iter().zip(guests).map(adopt).collect::<ferrule::Result<Vec<_>>>()?;
+        let mut adopted = Vec::<Buffer>::with_capacity(buffers.len());
+        for (position, (&buffer, &is_guest)) in buffers.iter().zip(guests).enumerate() {
+            let name = |error: Error| {
+                Error::new(error.code(), format!("parameter {position}: {}", error.message()))
+            };
+            let stand_in = if !is_guest {
+                buffer.clone()
+            } else if let Some(first) = buffers[..position].iter().position(|&each| each == buffer)
+            {
+                // One stand-in for each guest, so that donating it and using it again is noticed.
+                adopted[first].clone()
+            } else {
+                adopt(buffer).map_err(name)?
+            };
+            adopted.push(stand_in);
+        }
         let execution = self.executable.execute_on(&adopted.iter().collect::<Vec<_>>(), device)?;
         let donated = buffers.iter().zip(&adopted).filter(|(_, stand_in)| stand_in.is_deleted());
         donated.for_each(|(buffer, _)| buffer.delete());

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use parking_lot::Mutex;
+use ferrule_core::sync::Mutex;
 use pyo3::prelude::*;
 
 type Owner = Box<dyn Send + Sync>;

@@ -16,8 +16,8 @@ use crate::error::{XlaRuntimeError, exchange_exception};
 
 thread_local! {
     /// NumPy tries the buffer protocol, discards whatever that raises, and calls `__array__`. A
-    /// Ctrl-C in the first is kept here for the second.
-    static DISCARDED: Cell<Option<PyErr>> = const { Cell::new(None) };
+    /// Ctrl-C in the first is kept here for the second, with the traceback that it had.
+    static DISCARDED: Cell<Option<(PyErr, Py<PyAny>)>> = const { Cell::new(None) };
 }
 
 /// Keeps the memory of an array whose base it is.
@@ -57,9 +57,17 @@ pub fn to_numpy<'py>(py: Python<'py>, buffer: &Buffer) -> PyResult<Bound<'py, Py
     }
 }
 
-/// Raises what a signal handler raised in the latest [`lend`], if anything.
-pub fn raise_discarded() -> PyResult<()> {
-    DISCARDED.take().map_or(Ok(()), Err)
+/// Raises what a signal handler raised in the latest [`lend`], unless Python code has seen it,
+/// which gave it another traceback.
+pub fn raise_discarded(py: Python<'_>) -> PyResult<()> {
+    match DISCARDED.take() {
+        Some((raised, traceback)) if traceback_of(py, &raised).is(&traceback) => Err(raised),
+        _ => Ok(()),
+    }
+}
+
+fn traceback_of(py: Python<'_>, raised: &PyErr) -> Py<PyAny> {
+    raised.value(py).getattr("__traceback__").map_or_else(|_| py.None(), Bound::unbind)
 }
 
 /// What a `Py_buffer` points into.
@@ -102,7 +110,7 @@ pub unsafe fn lend(
     let elements =
         call_raising(py, exchange_exception, || buffer.to_host()).inspect_err(|raised| {
             if !raised.is_instance_of::<XlaRuntimeError>(py) {
-                DISCARDED.set(Some(raised.clone_ref(py)));
+                DISCARDED.set(Some((raised.clone_ref(py), traceback_of(py, raised))));
             }
         })?;
     let size = shape.element().size();

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
 
 use ferrule_ir::Shape;
-use parking_lot::Mutex;
 
 use crate::backend::{AddressSpace, DeviceBuffer, Memory};
+use crate::sync::Mutex;
 use crate::{Client, Device, Error, Event, HostArray, HostBufferSemantics, Result};
 
 /// An immutable tensor on a device, perhaps still being computed. Clones share it.

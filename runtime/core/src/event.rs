@@ -9,8 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
-
+use crate::sync::{Condvar, Mutex};
 use crate::{Error, ForkGuard, Result};
 
 /// How long a thread polls before it sleeps. Any longer takes a core from the kernels.
@@ -102,7 +101,7 @@ impl Event {
         let state = Arc::new(State {
             outcome: OnceLock::new(),
             wakers: Mutex::default(),
-            completed: Condvar::new(),
+            completed: Condvar::default(),
             producer,
             interrupted: AtomicBool::new(false),
             process: ForkGuard::new(),
@@ -151,19 +150,14 @@ impl Event {
         let Some(state) = self.0.as_deref().filter(|_| !self.is_complete()) else {
             return self.outcome();
         };
-        let deadline = Instant::now().checked_add(timeout);
+        let start = Instant::now();
         if let Some(producer) = &state.producer {
             producer.help(self, timeout);
         }
         if !spin_until(|| state.outcome.get().is_some()) {
-            let mut wakers = state.wakers.lock();
+            let left = timeout.saturating_sub(start.elapsed());
             let pending = |_: &mut Vec<Waker>| state.outcome.get().is_none();
-            match deadline {
-                Some(deadline) => {
-                    _ = state.completed.wait_while_until(&mut wakers, pending, deadline)
-                }
-                None => state.completed.wait_while(&mut wakers, pending),
-            }
+            drop(state.completed.wait_while(state.wakers.lock(), left, pending));
         }
         self.outcome()
     }

@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use ferrule_ir::{DYNAMIC, Module, Shape};
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use crate::backend::{CompiledMemoryStats, DeviceBuffer, DeviceBuffers, Program};
+use crate::sync::Mutex;
 use crate::task::run_compiler;
 use crate::{
     Buffer, Client, CompileOptions, Device, Error, Event, Result, Signature, Source, stored,

@@ -22,6 +22,7 @@ mod signature;
 mod source;
 mod store;
 mod stored;
+pub mod sync;
 mod task;
 
 pub use buffer::{Buffer, Export, HostBuffer};

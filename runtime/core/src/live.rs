@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
+use crate::sync::Mutex;
 
 /// A set whose members add themselves when made and remove themselves when dropped.
 pub(crate) struct LiveSet<T>(Mutex<Slots<T>>);

@@ -71,6 +71,13 @@ pub(crate) fn memory_limit() -> usize {
     })
 }
 
+/// The memory that the process holds and the system cannot take back: that with no file behind it.
+pub(crate) fn resident_bytes() -> Option<usize> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let field = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
+    field.trim().strip_suffix(" kB")?.parse::<usize>().ok()?.checked_mul(1024)
+}
+
 /// The tightest limit on the way from the process's cgroup to the root.
 fn cgroup_memory_limit() -> Option<usize> {
     let groups = std::fs::read_to_string("/proc/self/cgroup").ok()?;

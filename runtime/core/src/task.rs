@@ -3,8 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
+use crate::sync::Mutex;
 use crate::{Cancel, Error, Event, Producer, Result};
 
 /// Enough for every pass to recurse as deep as the IR may nest, even without optimization. Only

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrule_ir::Shape;
-use parking_lot::Mutex;
 
 use super::HostCompiler;
 use super::effects::{Links, Targets};
@@ -15,6 +14,7 @@ use super::pool::{Block, Pool};
 use super::queue::Queue;
 use crate::backend::{Backend, DeviceBuffer, DeviceId, Memory, MemoryStats, Platform, Program};
 use crate::callbacks::CustomCallTarget;
+use crate::sync::Mutex;
 use crate::{
     Cancel, CompileOptions, Error, Event, HostArray, HostBufferSemantics, Result, Signature,
     Source, os,

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 
 use ferrule_ir::Shape;
-use parking_lot::Mutex;
 
 use super::pool::Block;
+use crate::sync::Mutex;
 use crate::{Event, Promise, Result};
 
 /// The tensors of one op.

@@ -3,14 +3,13 @@
 use std::alloc::{self, Layout};
 use std::collections::{BTreeMap, VecDeque};
 use std::ptr::NonNull;
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-
-use parking_lot::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Weak};
 
 use crate::backend::MemoryStats;
 use crate::os::{self, HUGE_PAGE, Mapping};
+use crate::sync::Mutex;
 use crate::{Error, ForkGuard, Result};
 
 const ALIGNMENT: usize = 64;
@@ -20,11 +19,16 @@ const SMALLEST_POOLED: usize = 16 << 10;
 /// Arrays that start at the same offset in a page make the processor take loads from one for
 /// stores to another. An odd number of cache lines visits every offset before it repeats.
 const STAGGER: usize = 17 * ALIGNMENT;
+/// Touching this much takes far longer than asking the system what the rest of the process holds.
+const LARGE: usize = 32 << 20;
 /// A pool may keep this much idle, or as much as was ever in use if that is more.
 const IDLE_ALLOWANCE: usize = 128 << 20;
 
 /// The pooled bytes of all devices, in use or idle, since they share the machine.
 static RESERVED: AtomicUsize = AtomicUsize::new(0);
+
+/// The pools that have had a pooled chunk, so that one which runs out can empty the others.
+static POOLS: Mutex<Vec<Weak<Pool>>> = Mutex::new(Vec::new());
 
 /// One device's allocator.
 #[derive(Default)]
@@ -33,6 +37,7 @@ pub(super) struct Pool {
     in_use: AtomicUsize,
     peak: AtomicUsize,
     allocations: AtomicUsize,
+    is_listed: AtomicBool,
     process: ForkGuard,
 }
 
@@ -142,13 +147,15 @@ impl Pool {
     #[cold]
     fn exhausted(&self, size: usize) -> Error {
         Error::resource_exhausted(format!(
-            "out of memory allocating {size} bytes, with {} in use and a limit of {}",
+            "out of memory allocating {size} bytes, with {} in use on the device, {} resident in \
+             the process and a limit of {}",
             self.in_use.load(Relaxed),
+            os::resident_bytes().unwrap_or(0),
             os::memory_limit()
         ))
     }
 
-    fn pooled_chunk(&self, size: usize) -> Option<Chunk> {
+    fn pooled_chunk(self: &Arc<Self>, size: usize) -> Option<Chunk> {
         // Sixteen capacities to each doubling, so that near sizes share chunks.
         let capacity = size.checked_next_multiple_of(1 << (size.ilog2() - 4))?;
         if let Some(chunk) = self.idle.lock().take_newest(capacity) {
@@ -156,15 +163,38 @@ impl Pool {
         }
         static FRESH: AtomicUsize = AtomicUsize::new(0);
         let offset = FRESH.fetch_add(STAGGER, Relaxed) % PAGE;
+        self.enlist();
         let fresh = || {
             // The kernel would grant more than there is, and kill the process when it is touched.
-            let fits = RESERVED.load(Relaxed).saturating_add(capacity) <= os::memory_limit();
+            let resident = if capacity < LARGE { 0 } else { os::resident_bytes().unwrap_or(0) };
+            let held = RESERVED.load(Relaxed).max(resident);
+            let fits = held.saturating_add(capacity) <= os::memory_limit();
             fits.then(|| Chunk::new(capacity, PAGE, offset))?
         };
         fresh().or_else(|| {
-            self.release();
+            self.release_all();
             fresh()
         })
+    }
+
+    fn enlist(self: &Arc<Self>) {
+        // A forked child may find the lock held by a thread that is not there.
+        if !self.is_listed.load(Relaxed)
+            && let Some(mut pools) = POOLS.try_lock()
+            && !self.is_listed.swap(true, Relaxed)
+        {
+            pools.retain(|pool| pool.strong_count() > 0);
+            pools.push(Arc::downgrade(self));
+        }
+    }
+
+    /// Gives back the idle memory of every device of every client.
+    #[cold]
+    fn release_all(&self) {
+        self.release();
+        let pools = POOLS.try_lock().map(|pools| pools.clone()).unwrap_or_default();
+        let usable = pools.iter().filter_map(Weak::upgrade).filter(|pool| !pool.process.forked());
+        usable.for_each(|pool| pool.release());
     }
 
     fn recycle(&self, chunk: Chunk) {
@@ -230,8 +260,12 @@ mod tests {
 
     use super::*;
 
+    /// Running out empties every pool, so it must not overlap the test of recycling.
+    static ALONE: Mutex<()> = Mutex::new(());
+
     #[test]
     fn blocks_are_aligned_whole_and_recycled() {
+        let _alone = ALONE.lock();
         let pool = Arc::new(Pool::default());
         for size in [0, 1, 63, SMALLEST_POOLED - 1, SMALLEST_POOLED, HUGE_PAGE - 1, HUGE_PAGE + 1] {
             let block = pool.allocate(size).unwrap();
@@ -269,6 +303,7 @@ mod tests {
 
     #[test]
     fn too_much_is_an_error() {
+        let _alone = ALONE.lock();
         let pool = Arc::new(Pool::default());
         for size in [os::memory_limit() + 1, usize::MAX / 2, usize::MAX] {
             assert_eq!(pool.allocate(size).err().unwrap().code(), crate::Code::ResourceExhausted);

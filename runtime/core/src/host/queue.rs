@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
-
 use crate::event::spin_until;
+use crate::sync::{Condvar, Mutex, MutexGuard};
 use crate::{Cancel, Event, Producer, Promise, Result, catch_panic, task, with_waiter};
 
 /// How many jobs may be in flight before the next caller waits.
@@ -82,7 +81,7 @@ impl Queue {
     pub(super) fn close(&self) {
         self.0.interrupt();
         self.0.state.lock().closed = true;
-        self.0.changed.notify_one();
+        self.0.changed.notify_all();
     }
 }
 
@@ -106,44 +105,43 @@ impl Open<'_> {
         let is_first = state.jobs.len() == 1;
         drop(state);
         if is_first {
-            self.0.changed.notify_one();
+            self.0.changed.notify_all();
         }
         done
     }
 }
 
+impl State {
+    /// Whether there is a first job that no thread has started on.
+    fn has_work(&self) -> bool {
+        self.jobs.front().is_some_and(|job| job.work.is_some())
+    }
+}
+
 impl Shared {
     fn serve(&self) {
-        let mut state = self.state.lock();
-        loop {
-            if self.run_first(&mut state) {
-                if state.jobs.is_empty() {
-                    let more = || self.length.load(Ordering::Relaxed) > 0;
-                    MutexGuard::unlocked(&mut state, || spin_until(more));
-                }
-            } else if state.closed && state.jobs.is_empty() {
-                return;
-            } else {
-                self.changed.wait(&mut state);
-            }
+        let idle = |state: &mut State| !(state.has_work() || state.closed && state.jobs.is_empty());
+        while self.run_first(self.changed.wait_while(self.state.lock(), Duration::MAX, idle)) {
+            spin_until(|| self.length.load(Ordering::Relaxed) > 0);
         }
     }
 
     /// Runs the first job, unless there is none or another thread has it.
-    fn run_first(&self, state: &mut MutexGuard<'_, State>) -> bool {
+    fn run_first(&self, mut state: MutexGuard<'_, State>) -> bool {
         let Some(job) = state.jobs.front_mut() else { return false };
         let Some((work, promise)) = job.work.take() else { return false };
         let (inputs, cancel) = (job.inputs.clone(), job.cancel.clone());
-        let outcome = MutexGuard::unlocked(state, || {
-            catch_panic(|| {
-                with_waiter(None, || inputs.iter().try_for_each(Event::wait))?;
-                cancel.check()?;
-                work(&cancel)
-            })
+        drop(state);
+        let outcome = catch_panic(|| {
+            with_waiter(None, || inputs.iter().try_for_each(Event::wait))?;
+            cancel.check()?;
+            work(&cancel)
         });
+        let mut state = self.state.lock();
         state.jobs.pop_front();
         self.length.store(state.jobs.len(), Ordering::Relaxed);
-        MutexGuard::unlocked(state, || promise.complete(outcome));
+        drop(state);
+        promise.complete(outcome);
         true
     }
 }
@@ -170,14 +168,12 @@ impl Producer for Shared {
         };
         let mut state = self.state.lock();
         let mut helped = false;
-        while !event.is_complete()
-            && state.jobs.front().is_some_and(suits)
-            && self.run_first(&mut state)
-        {
-            helped = true;
+        while !event.is_complete() && state.jobs.front().is_some_and(suits) && state.has_work() {
+            helped = self.run_first(state);
+            state = self.state.lock();
         }
         if helped && (state.closed || !state.jobs.is_empty()) {
-            self.changed.notify_one();
+            self.changed.notify_all();
         }
     }
 }
