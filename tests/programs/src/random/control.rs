@@ -39,6 +39,7 @@ impl Generator {
             let twin = Some(state[state.len() - 1].shape.clone())
                 .filter(|_| state.len() > 1 && self.rng.bool());
             let value = match twin {
+                Some(shape) if self.one_in(3) => self.splat(&shape, 1.0),
                 Some(shape) => self.operand(&shape, Need::Exact),
                 None => self.find(|x| x.range.is_exact())?,
             };
@@ -123,23 +124,37 @@ impl Generator {
         }
     }
 
+    fn new_version(&mut self, old: &Value, start: usize) -> Value {
+        match self.rng.usize(..6) {
+            0 | 1 => old.clone(),
+            2 if old.rank() > 0 => self.update_part(old, Need::Nothing),
+            3 => {
+                let flat = self.reshape(old, &[old.shape.element_count()]);
+                let flat = self.update_part(&flat, Need::Nothing);
+                self.reshape(&flat, old.dims())
+            }
+            _ => self.fresh_or_old(&old.shape, start),
+        }
+    }
+
     pub fn branches(&mut self) -> Option<Value> {
         if self.depth >= MAX_DEPTH {
             return None;
         }
-        let shapes: Vec<_> = (0..self.rng.usize(1..4)).map(|_| self.any().shape).collect();
+        // Each result is a new version of one of these, which may repeat.
+        let olds: Vec<_> = (0..self.rng.usize(1..4)).map(|_| self.any()).collect();
         let (kind, count) =
             if self.one_in(3) { (OpKind::If, 2) } else { (OpKind::Case, self.rng.usize(1..4)) };
         let selector = match kind {
             OpKind::If => self.operand(&Shape::scalar(ElementType::Pred), Need::Exact),
             _ => self.indices(&Shape::scalar(ElementType::S32), count),
         };
-        let mut ranges = vec![Range::SMALL; shapes.len()];
+        let mut ranges = vec![Range::SMALL; olds.len()];
         let branch = |_| {
             let (region, results) = self.region(&[], |g, _| {
                 let (start, count) = (g.pool.len(), g.rng.usize(..3));
                 g.steps(count);
-                shapes.iter().map(|shape| g.fresh_or_old(shape, start)).collect()
+                olds.iter().map(|old| g.new_version(old, start)).collect()
             });
             ranges
                 .iter_mut()

@@ -1,11 +1,11 @@
 //! Ops whose indices are operands.
 
 use ferrule_ir::op::{BinaryOp, IndexingAxes};
-use ferrule_ir::{Dims, ElementType, OpKind, Shape};
+use ferrule_ir::{Dims, ElementType, Literal, OpKind, Shape};
 
 use super::generator::{Generator, Value};
 use super::operands::Need;
-use super::range::epsilon;
+use super::range::{Range, epsilon};
 
 /// The attributes and operands that a gather and a scatter have in common.
 struct Access {
@@ -46,14 +46,52 @@ impl Generator {
 
     pub fn dynamic_update(&mut self) -> Option<Value> {
         let x = self.find(|x| x.rank() > 0)?;
+        let x = if self.one_in(4) { self.splat(&x.shape, 1.0) } else { x };
         Some(self.update_part(&x, Need::Nothing))
     }
 
+    /// Changes one window of `x`, in one of the ways that can be done in place.
     pub fn update_part(&mut self, x: &Value, need: Need) -> Value {
         let (sizes, starts) = self.dynamic_window(x.dims());
-        let update = self.operand(&x.shape.with_dims(&sizes), need);
+        let shape = x.shape.with_dims(&sizes);
+        let mut update = self.operand(&shape, need);
+        let op = if x.element() == ElementType::Pred { BinaryOp::Xor } else { BinaryOp::Subtract };
+        match self.rng.usize(..4) {
+            0 => return self.scatter_one(x, &update, op),
+            1 => {
+                // The window that is read is the one that is written, or else it overlaps it.
+                let mut from = starts.clone();
+                if self.one_in(3) {
+                    from[0] = self.with_number(BinaryOp::Add, &from[0], 1.0);
+                }
+                let operands: Vec<_> = [x].into_iter().chain(&from).collect();
+                let old = self.shaped(OpKind::DynamicSlice, &operands, shape, x.range);
+                update = self.binary(op, &update, &old);
+            }
+            _ => {}
+        }
         let operands: Vec<_> = [x, &update].into_iter().chain(&starts).collect();
         self.simple(OpKind::DynamicUpdateSlice, &operands, x.range.or(update.range))
+    }
+
+    /// Scatters one window to a constant index, as JAX does for `x.at[2:5].set(update)`.
+    fn scatter_one(&mut self, x: &Value, update: &Value, op: BinaryOp) -> Value {
+        let room = x.dims().iter().zip(update.dims()).map(|(whole, part)| (whole - part) as i128);
+        let beyond = i128::from(self.one_in(8));
+        let start: Vec<_> = room.map(|room| self.rng.i128(0..=room + beyond)).collect();
+        let start = Literal::from_integers(Shape::new(ElementType::S32, &[x.rank()]), &start);
+        let start = self.constant(start, Range::SMALL);
+        let region = if self.rng.bool() {
+            self.combiner(op, x.element())
+        } else {
+            self.scalar_region(&[x.element(); 2], |_, v| vec![v[1].clone()])
+        };
+        let all: Dims = (0..x.rank()).collect();
+        let axes =
+            Box::new(IndexingAxes { window: all.clone(), indexed: all, ..Default::default() });
+        let range = x.range.plus(update.range);
+        self.op(OpKind::Scatter { axes }, &[x, &start, update], vec![region], &[], &[range])
+            .remove(0)
     }
 
     fn access(&mut self, dims: &[usize]) -> Option<Access> {

@@ -3,8 +3,6 @@
 //! Inputs are small multiples of ¼, so most arithmetic is exact in any order, and most results must
 //! be equal. Where rounding may differ, the generator derives a bound on the difference, and keeps
 //! such values away from comparisons, indices and other discontinuous ops.
-//!
-//! `FERRULE_SEEDS=1000..2000` picks other seeds than a test's own.
 
 mod control;
 mod elementwise;
@@ -28,9 +26,9 @@ pub use program::Program;
 ///
 /// # Panics
 /// If any program fails, after printing its seed and the smallest part of it that fails too.
-pub fn check(groups: &[Vec<Backend>], seeds: Range<u64>) {
+pub fn check(groups: &[Vec<Backend>], seeds: impl IntoIterator<Item = u64>) {
     let mut failed = Vec::new();
-    for seed in seeds_from_environment().unwrap_or(seeds) {
+    for seed in seeds {
         // A crash leaves only what was printed before it.
         println!("seed {seed}");
         let program = Program::generate(seed);
@@ -46,9 +44,10 @@ pub fn check(groups: &[Vec<Backend>], seeds: Range<u64>) {
     assert!(failed.is_empty(), "these seeds fail: {failed:?}");
 }
 
-fn seeds_from_environment() -> Option<Range<u64>> {
-    let text = std::env::var("FERRULE_SEEDS").ok()?;
+/// The seeds that `FERRULE_SEEDS` names, as in `1000..2000`, or else `usual`.
+pub fn chosen_seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("FERRULE_SEEDS") else { return usual };
     let range =
         text.split_once("..").and_then(|(start, end)| Some(start.parse().ok()?..end.parse().ok()?));
-    Some(range.expect("FERRULE_SEEDS has the form 10..20"))
+    range.expect("FERRULE_SEEDS has the form 10..20")
 }

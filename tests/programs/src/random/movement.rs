@@ -11,7 +11,8 @@ impl Generator {
     pub fn movement(&mut self) -> Option<Value> {
         let x = self.any();
         let room = self.scale.max_elements / x.shape.element_count().max(1);
-        Some(match self.rng.usize(..9) {
+        Some(match self.rng.usize(..10) {
+            9 => self.simple(OpKind::OptimizationBarrier, &[&x], x.range),
             0 => {
                 let (mut dims, at) = (Dims::from_slice(x.dims()), self.rng.usize(..=x.rank()));
                 dims.iter_mut()

@@ -85,8 +85,17 @@ impl Generator {
     pub fn attention(&mut self) -> Option<Value> {
         let element =
             Some(self.element()).filter(|element| element.is_float() && element.bits() >= 16)?;
-        let (heads, queries, keys, width) =
-            (self.size().min(6), self.size(), self.size(), self.size().min(16));
+        let (heads, queries, keys, width) = if self.scale.max_elements > 10_000 && self.rng.bool() {
+            // Enough heads, and large enough, to go through the products one at a time.
+            (
+                self.rng.usize(8..11),
+                self.rng.usize(44..62),
+                self.rng.usize(48..65),
+                self.rng.usize(6..17),
+            )
+        } else {
+            (self.size().min(6), self.size(), self.size(), self.size().min(16))
+        };
         if keys == 0 || heads * queries.max(width) * keys.max(width) > self.scale.max_elements {
             return None;
         }
@@ -120,7 +129,7 @@ impl Generator {
         let x = self.find(|x| x.rank() > 0 && x.range.is_exact() && x.shape.element_count() > 0)?;
         let start = x.rank() - self.rng.usize(1..=x.rank().min(3));
         let (mut lengths, kind) = (Dims::from_slice(&x.dims()[start..]), self.choose(FftKind::ALL));
-        if x.shape.element_count() * lengths.iter().sum::<usize>() > 20 * self.scale.max_elements {
+        if x.shape.element_count() * lengths.iter().sum::<usize>() > 50 * self.scale.max_elements {
             return None;
         }
         let complex = self.choose(&[ElementType::C64, ElementType::C128]);
@@ -142,8 +151,11 @@ impl Generator {
     /// Factors or solves with a matrix whose diagonal outweighs the rest of each row.
     pub fn linear_system(&mut self) -> Option<Value> {
         use ElementType::*;
-        let (element, n, batch) =
-            (self.choose(&[F32, F32, F64, C64]), self.size().min(70), self.rng.usize(1..3));
+        let (element, n, batch) = (
+            self.choose(&[F32, F32, F64, C64]),
+            self.size().max(self.size()).min(100),
+            self.rng.usize(1..4),
+        );
         let shape = Shape::new(element, &[batch, n, n]);
         let noise = self.operand(&shape, Need::Small);
         let noise =
@@ -153,7 +165,7 @@ impl Generator {
             (self.compare(Direction::Eq, &row, &column), self.splat(&shape, 3.0));
         let (a, lower) = (self.select(&on_diagonal, &diagonal, &noise), self.rng.bool());
         let range = Range::exact(8.0, 0.0).approximated(8.0 + n as f64, element);
-        if self.one_in(3) {
+        if self.rng.bool() {
             return Some(self.simple(OpKind::Cholesky { lower }, &[&a], range));
         }
         let (left_side, unit_diagonal, systems) =

@@ -2,7 +2,7 @@ use ferrule_cpu::CpuCompiler;
 use ferrule_cpu_base::{Isa, Target};
 use ferrule_test_programs::{Backend, op_files, random};
 
-use crate::{every_type, special_functions};
+use crate::{every_type, reach, special_functions};
 
 fn cpu(isa: Isa, threads: usize) -> Backend {
     let name = format!("the CPU ({}, threads: {threads})", isa.name());
@@ -28,8 +28,16 @@ fn special_functions_are_accurate() {
     each_isa().iter().for_each(special_functions::check);
 }
 
+fn each_isa_with_threads() -> Vec<Vec<Backend>> {
+    Isa::available().into_iter().map(|isa| vec![cpu(isa, 1), cpu(isa, 3)]).collect()
+}
+
 #[test]
 fn matches_the_interpreter_with_any_number_of_threads() {
-    let group = |isa| vec![cpu(isa, 1), cpu(isa, 3)];
-    random::check(&Isa::available().into_iter().map(group).collect::<Vec<_>>(), 0..200);
+    random::check(&each_isa_with_threads(), random::chosen_seeds(0..120));
+}
+
+#[test]
+fn random_programs_reach_every_path() {
+    random::check(&each_isa_with_threads(), reach::seeds_for_every_path());
 }

@@ -4,4 +4,5 @@ mod cpu;
 mod every_type;
 mod expansion;
 mod interpreter;
+mod reach;
 mod special_functions;
