@@ -239,6 +239,17 @@ def test_an_asynchronous_op_finishes_at_once(x):
     assert_close(run(text, x)[0], [x[2:3]])
 
 
+def test_custom_calls_that_only_order_work_change_nothing(x):
+    text = """!m = tensor<4x4xf32>
+        func.func @main(%x: !m) -> !m {
+          %future = stablehlo.custom_call @"reduce-scatter-start"(%x) : (!m) -> !m
+          stablehlo.custom_call @dce_sink(%x) {has_side_effect = true} : (!m) -> ()
+          %y = stablehlo.custom_call @"reduce-scatter-done"(%future) : (!m) -> !m
+          return %y : !m
+        }"""
+    assert_close(run(text, x)[0], [x])
+
+
 @pytest.mark.parametrize(
     ("export", "message"),
     [

@@ -32,10 +32,9 @@ impl Meaning {
     pub fn assumes_one_device(&self, statement: &Statement<'_>) -> bool {
         match self {
             Self::OnOneDevice(_) => true,
-            Self::CustomCall => statement
-                .attributes
-                .text("call_target_name")
-                .is_ok_and(|name| name.starts_with("SPMD")),
+            Self::CustomCall => statement.attributes.text("call_target_name").is_ok_and(|name| {
+                name.starts_with("SPMD") || rewrite::is_asynchronous_collective(&name)
+            }),
             _ => false,
         }
     }

@@ -157,6 +157,14 @@ pub(super) fn computation(mut op: Statement<'_>, builder: &mut Builder) -> Resul
     Ok(builder.inline(body, &op.operands))
 }
 
+/// Whether a custom call starts or ends a collective that a group of one leaves unchanged.
+pub(super) fn is_asynchronous_collective(target: &str) -> bool {
+    matches!(
+        target.rsplit_once('-'),
+        Some(("all-gather" | "all-reduce" | "all-to-all" | "reduce-scatter", "start" | "done"))
+    )
+}
+
 pub(super) fn custom_call(op: Statement<'_>, builder: &mut Builder) -> Result<Values> {
     let attributes = &op.attributes;
     let target = attributes.text("call_target_name")?;
@@ -169,6 +177,8 @@ pub(super) fn custom_call(op: Statement<'_>, builder: &mut Builder) -> Result<Va
         | "xla.sdy.FuncResultSharding"
         | "MoveToHost"
         | "MoveToDevice" => return Ok(op.operands),
+        name if is_asynchronous_collective(name) => return Ok(op.operands),
+        "dce_sink" => return Ok(Values::new()),
         "AllocateBuffer" => return zeros(&op, builder),
         "ApproxTopK" | "stablehlo.dynamic_approx_top_k" => return approx_top_k(&op, builder),
         "mhlo.erf" => OpKind::Special(SpecialOp::Erf),
