@@ -71,10 +71,12 @@ def is_alive(pid):
         return False
 
 
+# `timeout` and `setsid` move the worker to a process group of its own.
+@pytest.mark.parametrize("wrapper", [(), ("timeout", 600), ("setsid",)])
 @pytest.mark.parametrize("victim", ["launcher", "worker"])
-def test_launch_leaves_no_orphan(jobs, victim):
+def test_launch_leaves_no_orphan(jobs, victim, wrapper):
     stubborn = "trap '' TERM; sleep 600 & echo $$ $!; wait"
-    launch = jobs.ferrule("launch", "-n", 2, "--grace", 0.1, "sh", "-c", stubborn)
+    launch = jobs.ferrule("launch", "-n", 2, "--grace", 0.1, *wrapper, "sh", "-c", stubborn)
     pids = [int(pid) for _ in "ab" for pid in launch.line().split()[1:]]
     assert all(map(is_alive, pids))
     if victim == "launcher":
@@ -85,11 +87,20 @@ def test_launch_leaves_no_orphan(jobs, victim):
     until(lambda: not any(map(is_alive, pids)))
 
 
-def test_launch_forwards_signals_and_then_does_not_restart(jobs):
+def test_launch_does_not_wait_for_a_daemon_that_keeps_printing(jobs, tmp_path):
+    # The daemon ends by SIGPIPE once the launcher has.
+    daemon = 'touch "$0"; while echo tick; do sleep 0.1; done'
+    script = 'setsid sh -c "$0" "$1" & until [ -e "$1" ]; do sleep 0.1; done; echo last'
+    launch = jobs.ferrule("launch", "-n", 1, "sh", "-c", script, daemon, tmp_path / "started")
+    assert "[0] last" in launch.finish()
+
+
+@pytest.mark.parametrize("wrapper", [(), ("setsid",)])
+def test_launch_forwards_signals_and_then_does_not_restart(jobs, wrapper):
     script = (
         "trap 'echo usr1' USR1; trap 'echo term; exit 5' TERM; echo up; while :; do sleep 0.1; done"
     )
-    launch = jobs.ferrule("launch", "-n", 2, "--max-restarts", 3, "sh", "-c", script)
+    launch = jobs.ferrule("launch", "-n", 2, "--max-restarts", 3, *wrapper, "sh", "-c", script)
     for word, next_signal in ("up", signal.SIGUSR1), ("usr1", signal.SIGTERM):
         assert {launch.line(), launch.line()} == {f"[0] {word}", f"[1] {word}"}
         launch.signal(next_signal)

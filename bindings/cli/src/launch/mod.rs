@@ -82,7 +82,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     };
     let status = launcher.run();
     launcher.workers.clear();
-    launcher.output.into_iter().for_each(Relay::finish);
+    Relay::finish_all(launcher.output);
     status
 }
 
