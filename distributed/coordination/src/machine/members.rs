@@ -15,9 +15,7 @@ use ferrule_proto::xla::coordination::{
 };
 
 use super::waiters::{Topic, Waiter};
-use super::{
-    Call, CallId, Config, ConnectionId, Coordinator, Handled, NodeId, Time, Timer, failure_of,
-};
+use super::{Call, CallId, ConnectionId, Coordinator, Handled, NodeId, Time, Timer, failure_of};
 use crate::refusal::{Detail, Refusal, shorten};
 
 /// How much of a reported error is kept.
@@ -186,7 +184,15 @@ impl Coordinator {
             *node = Node { last_heard: node.last_heard, ..Node::new(id) };
         }
         node.stored = new;
-        self.expect_within(id, self.config.heartbeat_timeout);
+        self.expect_within(id, self.longest_silence(id));
+    }
+
+    fn longest_silence(&self, id: NodeId) -> Duration {
+        let node = &self.nodes[id as usize];
+        match node.reconnecting {
+            true => self.config.reconnect_grace * u32::from(node.stored.reconnects),
+            false => self.config.heartbeat_timeout,
+        }
     }
 
     pub(super) fn after(&self, wait: Duration) -> Time {
@@ -228,22 +234,18 @@ impl Coordinator {
         let on_it = (connection, 0)..=(connection, NodeId::MAX);
         let ids: Vec<_> = self.connections.extract_if(on_it, |_| true).collect();
         for (_, id) in ids {
-            let node = &mut self.nodes[id as usize];
-            node.reconnecting = true;
-            let grace = self.config.reconnect_grace * u32::from(node.stored.reconnects);
-            self.expect_within(id, grace);
+            self.nodes[id as usize].reconnecting = true;
+            self.expect_within(id, self.longest_silence(id));
         }
     }
 
     /// The service itself stood still for `length`, so nobody's silence during that time counts.
     pub fn handle_stall(&mut self, now: Time, length: Duration) {
         self.now = now;
-        let Config { reconnect_grace, heartbeat_timeout, .. } = self.config;
         for id in 0..self.config.num_nodes {
             let node = &self.nodes[id as usize];
-            let longest = if node.reconnecting { reconnect_grace } else { heartbeat_timeout };
             let left = node.deadline.saturating_add(length).saturating_sub(now);
-            self.expect_within(id, left.min(longest));
+            self.expect_within(id, left.min(self.longest_silence(id)));
         }
     }
 

@@ -152,6 +152,32 @@ fn silence_kills_at_the_timeout_but_not_while_the_service_stalls() {
 }
 
 #[test]
+fn by_default_a_closed_connection_is_a_death_within_a_second() {
+    let reconnect_grace = crate::ServiceOptions::default().reconnect_grace;
+    let mut bench = Bench::new(Config { reconnect_grace, ..config(2) });
+    let ours = Call { id: 100, connection: 2, reconnects: true, ..Call::default() };
+    let join = RegisterTaskRequest { incarnation: 1, source_task_id: 1 };
+    bench.machine.handle_call(Time::ZERO, ours, join.into());
+    bench.join(0, 1);
+    let call = bench.call(0, poll(0));
+    bench.kill(1);
+    assert_eq!(bench.reply(call), None);
+    bench.machine.handle_timeout(SECOND * 3 / 4);
+    assert_eq!(bench.refusal(call).error.message(), "node 1 is dead: its connection closed");
+}
+
+#[test]
+fn a_connection_that_closes_just_as_the_job_starts_is_a_death_too() {
+    let mut bench = Bench::new(config(2));
+    bench.join(1, 1);
+    bench.kill(1);
+    bench.join(0, 1);
+    let call = bench.call(0, poll(0));
+    bench.machine.handle_timeout(Time::ZERO);
+    assert_eq!(bench.refusal(call).error.message(), "node 1 is dead: its connection closed");
+}
+
+#[test]
 fn a_stale_process_is_refused_and_harms_nobody() {
     let mut bench = Bench::started(config(2));
     let waiting = bench.call(0, poll(0));
