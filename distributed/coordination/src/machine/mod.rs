@@ -5,6 +5,8 @@
 //! of that or a later output is sent. Calls that wait are not stored; clients send them again.
 
 mod barriers;
+#[cfg(test)]
+mod format_tests;
 mod live;
 mod members;
 mod receipts;
