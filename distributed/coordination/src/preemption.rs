@@ -4,12 +4,12 @@
 //! each node reports the last step that it passed, and all stop one step after the furthest.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use ferrule_core::sync::{Condvar, Mutex};
 use ferrule_core::{Code, Error, Result};
 use ferrule_proto::xla::coordination::{CancelBarrierRequest, KeyValueEntry};
 use jiff::{SignedDuration, Timestamp};
-use parking_lot::{Condvar, Mutex};
 use tokio::task::AbortHandle;
 
 use crate::Client;
@@ -68,7 +68,7 @@ impl PreemptionSync {
         client.session.identity()?;
         let state =
             State { phase: Phase::Quiet, last_step: None, sigterm: Some(SigtermWatch::new()) };
-        let shared = Arc::new(Shared { state: Mutex::new(state), settled: Condvar::new() });
+        let shared = Arc::new(Shared { state: Mutex::new(state), settled: Condvar::default() });
         let watch = Watch(shared.clone()).run(client.session.clone());
         Ok(Self { shared, task: client.driver.runtime().spawn(watch).abort_handle(), origin })
     }
@@ -85,13 +85,12 @@ impl PreemptionSync {
         if let Err(error) = self.origin.check("preemption sync manager") {
             return Some(Err(error));
         }
-        let mut state = self.shared.state.lock();
+        let state = self.shared.state.lock();
         if let Some(sigterm) = &state.sigterm {
             sigterm.stay_in_front();
         }
         let is_agreeing = |state: &mut State| matches!(state.phase, Phase::Agreeing);
-        let deadline = Instant::now() + slice.min(FOREVER);
-        self.shared.settled.wait_while_until(&mut state, is_agreeing, deadline);
+        let mut state = self.shared.settled.wait_while(state, slice, is_agreeing);
         let reached = match &state.phase {
             Phase::Agreeing => return None,
             Phase::Quiet | Phase::Over => Ok(false),

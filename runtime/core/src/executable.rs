@@ -96,7 +96,8 @@ fn check_one_device(what: &str, count: usize) -> Result<()> {
 fn check_types(parameters: &[Shape], arguments: &[&Buffer]) -> Result<()> {
     if parameters.len() != arguments.len() {
         return Err(Error::invalid_argument(format!(
-            "the program expects {} arguments, but got {}",
+            "the program expects {} arguments, but got {} (JAX drops unused arguments unless \
+             keep_unused=True, and `lower` may add large constants as leading ones marked jax.const)",
             parameters.len(),
             arguments.len()
         )));

@@ -40,6 +40,7 @@ macro_rules! element_types {
             }
 
             /// The family.
+            #[doc(hidden)]
             pub const fn class(self) -> ElementClass {
                 match self { $(Self::$variant => ElementClass::$class,)* }
             }

@@ -7,11 +7,11 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use ferrule_core::sync::Mutex;
 use ferrule_core::{Error, Result};
 use ferrule_proto::{Request, Response};
 use http::Uri;
 use http::uri::PathAndQuery;
-use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use tokio::io::AsyncBufReadExt;
 use tokio::net::TcpStream;

@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use ferrule_core::sync::Mutex;
 use ferrule_core::{Code, Error, Result};
 use ferrule_proto::xla::coordination::{
     HeartbeatRequest, Incarnations, PollForErrorRequest, RegisterTaskRequest, RegisterTaskResponse,
 };
 use ferrule_proto::{Method, Request, Response};
-use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit, SetOnce};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::metadata::{BinaryMetadataValue, MetadataMap};

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ferrule_core::sync::Mutex;
 use ferrule_core::{Error, Result};
 use ferrule_proto::{Method, Request};
-use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
 
 use super::metrics::Counters;

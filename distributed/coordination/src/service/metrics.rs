@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use ferrule_core::Code;
+use ferrule_core::sync::Mutex;
 use ferrule_proto::Method;
 use ferrule_proto::ferrule::coordination::{NodeState, StatusResponse};
-use parking_lot::Mutex;
 
 use crate::operator::{STATES, state_name};
 

@@ -10,10 +10,10 @@ mod writer;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use ferrule_core::sync::{Condvar, Mutex};
 use ferrule_core::{Error, Result};
-use parking_lot::{Condvar, Mutex};
 use tokio::task::JoinSet;
 
 use self::hub::Hub;
@@ -93,7 +93,7 @@ impl Service {
             http_key: secret.as_ref().map(|secret| secret.key(Purpose::Http)),
             credentials,
             end: Mutex::new(None),
-            ended: Condvar::new(),
+            ended: Condvar::default(),
         });
 
         let ending = Ending(shared.clone());
@@ -134,10 +134,7 @@ impl Service {
         if let Err(error) = self.origin.check("coordination service") {
             return Some(Err(error));
         }
-        let deadline = Instant::now() + timeout.min(FOREVER);
-        let mut end = self.shared.end.lock();
-        self.shared.ended.wait_while_until(&mut end, |end| end.is_none(), deadline);
-        end.clone()
+        self.shared.ended.wait_while(self.shared.end.lock(), timeout, |end| end.is_none()).clone()
     }
 
     /// Stops the service, and returns once its ports and its state directory are free.

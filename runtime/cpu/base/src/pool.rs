@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::panic::resume_unwind;
 
-use parking_lot::Mutex;
+use ferrule_core::sync::Mutex;
 
 use crate::crew::{Crew, MOST_TASKS};
 

@@ -13,10 +13,10 @@ use ferrule_core::backend::{
     Backend, DeviceBuffer, DeviceBuffers, DeviceId, DeviceInfo, Memory, Platform, Program,
 };
 use ferrule_core::host::{Effects, Frame, HostCompiler, HostProgram};
+use ferrule_core::sync::Mutex;
 use ferrule_core::{Cancel, Producer, Signature, Source, catch_panic};
 use ferrule_interpreter::Interpreter;
 use ferrule_ir::op::CustomCall;
-use parking_lot::Mutex;
 
 use crate::Wishes;
 

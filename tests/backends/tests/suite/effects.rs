@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferrule::{Code, CompileOptions, Error};
-use parking_lot::Mutex;
+use ferrule_core::sync::Mutex;
 
 use crate::Subject;
 use crate::programs::*;

@@ -7,9 +7,9 @@ use std::time::Duration;
 use ferrule::{AddressSpace, Client, Code, CompileOptions, Error, Event, Result};
 use ferrule_core::backend::{DeviceInfo, Platform};
 use ferrule_core::host::{Alias, Frame, HostBackend, HostCompiler, HostProgram, ProgramInfo};
+use ferrule_core::sync::Mutex;
 use ferrule_core::{Cancel, Waiter, with_waiter};
 use ferrule_ir::Module;
-use parking_lot::Mutex;
 
 use crate::programs::*;
 
