@@ -1,0 +1,32 @@
+//! Authenticated byte streams between processes: shared memory on a host, TCP between hosts.
+//!
+//! A [`Listener`] has a [`Card`], which others [`dial`] to get a [`Link`]. Both ends first prove
+//! that they hold the job's key. A link never blocks: its owner tries all that it has to do, and
+//! calls [`wait`] when nothing moved. [`mesh`] links every pair of a group.
+//!
+//! Shared memory is an unnamed file that is handed over an abstract Unix socket, so nothing
+//! outlives the processes. That socket stays open, to wake a sleeper and to tell of a death.
+
+#![deny(unsafe_code)]
+
+mod card;
+mod dial;
+mod handshake;
+mod link;
+mod listener;
+pub mod mesh;
+#[expect(unsafe_code, reason = "these system calls have no safe interface")]
+mod os;
+mod patience;
+#[expect(unsafe_code, reason = "another process shares this memory")]
+mod rings;
+mod settings;
+
+pub use card::Card;
+pub use dial::{DialError, dial};
+pub use handshake::Label;
+pub use link::{Closed, Link, Medium, wait};
+pub use listener::Listener;
+pub use os::{Bell, processors};
+pub use patience::Patience;
+pub use settings::Settings;
