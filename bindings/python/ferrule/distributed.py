@@ -5,9 +5,11 @@ import math
 from ferrule import _coordination, _native
 from ferrule._coordination import DistributedRuntimeClient, DistributedRuntimeService
 from ferrule._errors import XlaRuntimeError
+from ferrule._group import ProcessGroup
+from ferrule._native import Work
 from ferrule._settings import ClientSettings, FailureCallback, Path, ServiceSettings, mutual_tls
 
-__all__ = ["initialize"]
+__all__ = ["ProcessGroup", "Work", "initialize"]
 
 # Keeps the process in its job even if the caller drops the client.
 _client: DistributedRuntimeClient | None = None

@@ -25,7 +25,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(find_job, module)?)
 }
 
-fn duration(name: &str, seconds: f64) -> Result<Duration> {
+pub fn duration(name: &str, seconds: f64) -> Result<Duration> {
     if seconds.is_nan() || seconds < 0.0 {
         return Err(Error::invalid_argument(format!("{name} cannot be {seconds} seconds")));
     }

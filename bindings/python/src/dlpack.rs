@@ -70,7 +70,10 @@ pub fn export<'py>(
 }
 
 /// Asks a producer for a capsule. We make any copy ourselves, but it must not make one unbidden.
-fn request<'py>(producer: &Bound<'py, PyAny>, copy: Option<bool>) -> PyResult<Bound<'py, PyAny>> {
+pub fn request<'py>(
+    producer: &Bound<'py, PyAny>,
+    copy: Option<bool>,
+) -> PyResult<Bound<'py, PyAny>> {
     let py = producer.py();
     let Some(method) = producer.getattr_opt(intern!(py, "__dlpack__"))? else {
         return Err(PyTypeError::new_err(format!(
@@ -99,19 +102,23 @@ fn request<'py>(producer: &Bound<'py, PyAny>, copy: Option<bool>) -> PyResult<Bo
     }
 }
 
+/// Takes the tensor out of a capsule.
+pub fn consume(capsule: &Bound<'_, PyAny>) -> ferrule::Result<ManagedTensor> {
+    // SAFETY: we hold the object and the GIL.
+    unsafe { take_tensor(capsule.as_ptr()) }.unwrap_or_else(|| {
+        Err(Error::invalid_argument(format!(
+            "a DLPack tensor must be a capsule named \"dltensor\" or \"dltensor_versioned\", \
+             and may be consumed at most once, but got {capsule}"
+        )))
+    })
+}
+
 /// Makes a buffer of a capsule or of an object with `__dlpack__`.
 pub fn import(source: &Bound<'_, PyAny>, device: &Device, copy: Option<bool>) -> PyResult<Buffer> {
     let capsule =
         if source.is_instance_of::<PyCapsule>() { source.clone() } else { request(source, copy)? };
     call_raising(source.py(), exchange_exception, || {
-        // SAFETY: we hold the object and the GIL.
-        let tensor = unsafe { take_tensor(capsule.as_ptr()) }.unwrap_or_else(|| {
-            Err(Error::invalid_argument(format!(
-                "a DLPack tensor must be a capsule named \"dltensor\" or \"dltensor_versioned\", \
-                 and may be consumed at most once, but got {capsule}"
-            )))
-        });
-        dlpack::import_held(tensor?, device, copy, hold)
+        dlpack::import_held(consume(&capsule)?, device, copy, hold)
     })
 }
 

@@ -9,6 +9,7 @@ mod dlpack;
 mod dtype;
 pub mod error;
 mod executable;
+mod group;
 mod held;
 mod upload;
 mod view;
@@ -46,6 +47,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(dlpack::dlpack_managed_tensor_to_buffer, module)?)?;
     module.add_function(wrap_pyfunction!(dlpack::from_dlpack, module)?)?;
     module.add_function(wrap_pyfunction!(held::collect_garbage, module)?)?;
+    group::register(module)?;
     coordination::register(module)?;
     Ok(())
 }

@@ -1,6 +1,7 @@
-//! Coordinating the processes of a job: keys, barriers, liveness and preemption.
+//! Coordinating the processes of a job: keys, barriers, liveness and preemption; and collective
+//! operations among them, in a [`ProcessGroup`].
 //!
-//! The protocol is JAX's, so either end can be jaxlib's. Every call blocks.
+//! The coordinator's protocol is JAX's, so either end can be jaxlib's. Every call to it blocks.
 //!
 //! ```
 //! use std::time::Duration;
@@ -20,11 +21,13 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+pub use ferrule_collectives::ReduceOp;
 use ferrule_coordination as inner;
 pub use ferrule_coordination::{
     ClientOptions, FailureCallback, MutualTls, Purpose, Secret, ServiceOptions,
 };
 
+pub use crate::group::{GroupOptions, ProcessGroup, Work};
 use crate::{Error, KeyValueStore, Result};
 
 /// A running coordinator. Dropping it stops it.

@@ -48,6 +48,16 @@ enum Handle {
     Versioned(Managed<DLManagedTensorVersioned>),
 }
 
+/// The elements of a [`ManagedTensor`] in host memory.
+#[doc(hidden)]
+pub struct Layout {
+    pub shape: Shape,
+    pub data: *mut u8,
+    pub byte_strides: Option<Vec<isize>>,
+    /// A legacy tensor does not say.
+    pub is_writable: Option<bool>,
+}
+
 impl ManagedTensor {
     /// Takes over a producer's tensor. If its version is unknown, this deletes it and fails.
     ///
@@ -79,6 +89,35 @@ impl ManagedTensor {
             Handle::Legacy(_) => Abi::Legacy,
             Handle::Versioned(_) => Abi::Versioned,
         }
+    }
+
+    /// Where the elements are, if they are in host memory.
+    #[doc(hidden)]
+    pub fn layout(&self) -> Result<Layout> {
+        let (view, flags) = self.view()?;
+        let DLDevice { device_type, device_id } = view.device();
+        if ![DLDeviceType::CPU, DLDeviceType::CUDAHOST, DLDeviceType::ROCMHOST]
+            .contains(&device_type)
+        {
+            return Err(Error::unimplemented(format!(
+                "the DLPack tensor is on device {device_id} of type {}, not in host memory",
+                device_type.0
+            )));
+        }
+        let element = element_type(view.dtype(), flags)?;
+        // `view` has refused negative sizes.
+        let dims: Vec<_> = view.shape().iter().map(|&size| size as usize).collect();
+        let shape = Shape::new(element, &dims);
+        if view.data_ptr().is_null() && shape.element_count() > 0 {
+            return Err(malformed(format!("{shape} has a null data pointer")));
+        }
+        let data =
+            view.data_ptr().cast::<u8>().wrapping_add(view.byte_offset() as usize).cast_mut();
+        let in_bytes = |&stride: &i64| (stride as isize).wrapping_mul(element.size() as isize);
+        let byte_strides = view.strides().map(|all| all.iter().map(in_bytes).collect());
+        let is_writable =
+            (self.abi() == Abi::Versioned).then(|| !flags.contains(DlpackFlags::READ_ONLY));
+        Ok(Layout { shape, data, byte_strides, is_writable })
     }
 
     fn view(&self) -> Result<(TensorRef<'_>, DlpackFlags)> {
@@ -218,25 +257,8 @@ pub fn import_held(
     copy: Option<bool>,
     hold: fn(ManagedTensor) -> Box<dyn Send + Sync>,
 ) -> Result<Buffer> {
-    let (view, flags) = tensor.view()?;
-    let DLDevice { device_type, device_id } = view.device();
-    if ![DLDeviceType::CPU, DLDeviceType::CUDAHOST, DLDeviceType::ROCMHOST].contains(&device_type) {
-        return Err(Error::unimplemented(format!(
-            "the DLPack tensor is on device {device_id} of type {}, not in host memory",
-            device_type.0
-        )));
-    }
-    let element = element_type(view.dtype(), flags)?;
-    // `view` has refused negative sizes.
-    let dims: Vec<_> = view.shape().iter().map(|&size| size as usize).collect();
-    let shape = Shape::new(element, &dims);
+    let Layout { shape, data, byte_strides: strides, .. } = tensor.layout()?;
     let is_empty = shape.element_count() == 0;
-    if view.data_ptr().is_null() && !is_empty {
-        return Err(malformed(format!("{shape} has a null data pointer")));
-    }
-    let data = view.data_ptr().cast::<u8>().wrapping_add(view.byte_offset() as usize);
-    let in_bytes = |&stride: &i64| (stride as isize).wrapping_mul(element.size() as isize);
-    let strides: Option<Vec<_>> = view.strides().map(|all| all.iter().map(in_bytes).collect());
     // SAFETY: the tensor keeps its elements readable until it is dropped, and whoever made it
     // promised that nothing writes them.
     let array =

@@ -18,6 +18,7 @@ pub mod array;
 mod clients;
 pub mod distributed;
 pub mod dlpack;
+mod group;
 
 pub use clients::{CpuOptions, get_cpu_client, get_interpreter_client};
 pub use ferrule_core::backend::{AddressSpace, Attribute, CompiledMemoryStats, MemoryStats};

@@ -1,7 +1,11 @@
 //! The job's secret, and the keys that travel in its place.
 
 use std::fmt;
+use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::Duration;
 
 use ferrule_core::{Error, Result};
 use ring::hmac;
@@ -61,6 +65,22 @@ impl Secret {
             .ok_or_else(|| Error::invalid_argument("FERRULE_TOKEN is empty or not text"))
     }
 
+    /// The secret in `FERRULE_TOKEN`, or else the user's own in `~/.ferrule/token`, which is made
+    /// on first use. So one host, or hosts that share a home, need no set-up.
+    pub fn of_job() -> Result<Self> {
+        if let Some(secret) = Self::from_env()? {
+            return Ok(secret);
+        }
+        let failed = |cause: String| {
+            Error::failed_precondition(format!("FERRULE_TOKEN is not set, and {cause}"))
+        };
+        let home = std::env::home_dir().ok_or_else(|| failed("there is no home folder".into()))?;
+        let path = home.join(".ferrule/token");
+        ensure_private_token(&path)
+            .map_err(|cause| failed(format!("{} cannot be used: {cause}", path.display())))?;
+        Self::from_file(&path)
+    }
+
     pub(crate) fn or_env(given: Option<&Self>) -> Result<Option<Self>> {
         given.map_or_else(Self::from_env, |secret| Ok(Some(secret.clone())))
     }
@@ -72,8 +92,7 @@ impl Secret {
             Purpose::Http => "ferrule http",
             Purpose::Transport => "ferrule transport",
         };
-        let tag = hmac::sign(&self.0, label.as_bytes());
-        tag.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+        hexadecimal(hmac::sign(&self.0, label.as_bytes()).as_ref())
     }
 }
 
@@ -81,6 +100,38 @@ impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Secret(..)")
     }
+}
+
+fn hexadecimal(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Writes a random token unless there is one. All the processes of a job may try at once.
+fn ensure_private_token(path: &Path) -> io::Result<()> {
+    if !path.exists() {
+        let random = generate::<[u8; 32]>(&SystemRandom::new());
+        let random = random.map_err(|_| io::Error::other("the system gives no random numbers"))?;
+        DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+        match File::options().write(true).create_new(true).mode(0o600).open(path) {
+            Ok(mut file) => {
+                let written = file.write_all((hexadecimal(&random.expose()) + "\n").as_bytes());
+                written.inspect_err(|_| _ = std::fs::remove_file(path))?;
+            }
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            Err(error) => return Err(error),
+        }
+    }
+    // The process that made the file may not have written it yet.
+    for _ in 0..500 {
+        let about = File::open(path)?.metadata()?;
+        if about.mode() & 0o077 != 0 {
+            return Err(io::Error::other("other users have access to it; run chmod 600 on it"));
+        } else if about.len() > 0 {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Ok(())
 }
 
 /// Compares in a time that does not depend on where the two differ.
