@@ -87,9 +87,9 @@ class ProcessGroup:
         """Replace the root's array with the reduction of all. The others' are only read."""
         return self._group.reduce(array, root, op)
 
-    def allgather(self, outputs: Sequence[Array], input: Array) -> Work:
+    def allgather(self, outputs: Parts, input: Array) -> Work:
         """Fill ``outputs[r]`` with the input of rank r. The lengths may differ by rank."""
-        return self._group.allgather(list(outputs), input)
+        return self._group.allgather(outputs, input)
 
     def allgather_into(self, output: Array, input: Array) -> Work:
         """Fill the output with every rank's input, end to end."""

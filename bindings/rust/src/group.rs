@@ -34,6 +34,7 @@ impl Default for GroupOptions {
 
 impl GroupOptions {
     /// Makes the group underneath, for a binding that has arrays and signals of its own.
+    /// Not part of the stable API.
     #[doc(hidden)]
     pub fn connect(
         &self,

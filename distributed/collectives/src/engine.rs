@@ -102,7 +102,11 @@ impl Engine {
     pub(crate) fn start(&mut self, job: Job) -> Result<(), Fault> {
         match job {
             Job::Collective(collective, ticket) => self.collectives.push(collective, ticket),
-            Job::Send(destination, message) => self.messages.send(destination, message),
+            Job::Send(destination, message) => {
+                self.messages.send(destination, message);
+                // A short send ends in one step, and would never hear that the group has failed.
+                self.patrol(Instant::now())?;
+            }
             Job::Receive(message) => self.messages.receive(message)?,
         }
         Ok(())

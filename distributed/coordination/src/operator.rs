@@ -136,7 +136,8 @@ impl fmt::Display for Status {
             let count = job.nodes.iter().filter(|node| node.state() == state).count();
             (count > 0).then(|| format!("{count} {}", state_name(state).replace('_', " ")))
         });
-        writeln!(f, "{} nodes: {}", job.nodes.len(), counts.collect::<Vec<_>>().join(", "))?;
+        let noun = if job.nodes.len() == 1 { "node" } else { "nodes" };
+        writeln!(f, "{} {noun}: {}", job.nodes.len(), counts.collect::<Vec<_>>().join(", "))?;
         writeln!(f, "{} keys, {} bytes", job.keys, job.store_bytes)?;
         if job.preempted {
             writeln!(f, "the job has a preemption notice")?;

@@ -23,9 +23,14 @@ def reports(tmp_path_factory):
         "FERRULE_TOKEN": "for this test",
         "GLOO_SOCKET_IFNAME": "lo",
         "OMP_NUM_THREADS": "1",
+        "TMPDIR": str(folder),
     }
     done = subprocess.run(
-        [*command, JOB, folder], env=os.environ | settings, capture_output=True, text=True
+        [*command, JOB, folder],
+        env=os.environ | settings,
+        capture_output=True,
+        text=True,
+        timeout=600,
     )
     assert done.returncode == 0, done.stderr
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(SIZE)]

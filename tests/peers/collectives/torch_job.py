@@ -234,6 +234,18 @@ def polling_and_futures():
     dist.monitored_barrier(timeout=timedelta(seconds=120))
 
 
+@case
+def a_callback_may_wait_for_another_future():
+    x = torch.ones(4)
+
+    def reduce_later():
+        time.sleep(0.3 if RANK == 0 else 0)  # so that the others' futures are still pending
+        return dist.all_reduce(x, async_op=True).get_future()
+
+    reduce_later().then(lambda _: reduce_later().wait()).wait()
+    assert x.eq(SIZE**2).all()
+
+
 def failure(call):
     try:
         call()

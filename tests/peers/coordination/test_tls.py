@@ -32,7 +32,7 @@ def test_strangers_are_refused_on_both_ports(jobs, certificates):
     context.load_cert_chain(*files[:2])
     assert fetch(server.url + "healthz", context=context) == (200, "ok\n")
     report = jobs.ferrule("status", server.address, *flags(files)).finish()
-    assert report[0] == "1 nodes: 1 never started"
+    assert report[0] == "1 node: 1 never started"
 
 
 def test_both_ends_check_names(jobs, certificates):

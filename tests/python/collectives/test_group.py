@@ -227,6 +227,15 @@ def test_abort_fails_every_rank_and_a_new_group_works(ranks, transport):
     assert all(ranks.each(ranks.connect(3), lambda group: group.barrier().wait()))
 
 
+def test_short_sends_hear_of_an_abort(ranks):
+    groups = ranks.connect(3)
+    groups[1].abort()
+    with pytest.raises(ferrule.XlaRuntimeError, match="rank 1 aborted the group"):
+        for _ in range(200):
+            groups[0].send(ones(1), 2).wait()
+            time.sleep(0.05)
+
+
 def test_groups_leave_no_thread_or_descriptor(ranks):
     def counts():
         gc.collect()

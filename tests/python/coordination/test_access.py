@@ -39,7 +39,7 @@ def test_a_token_closes_both_ports(jobs, tmp_path):
 
     assert jobs.connect(server.address, [0], token=SECRET)[0].key_value_increment("n", 1) == 1
     report = jobs.ferrule("status", server.address, env={"FERRULE_TOKEN": SECRET}).finish()
-    assert report[0] == "1 nodes: 1 running"
+    assert report[0] == "1 node: 1 running"
 
 
 def test_an_empty_token_does_not_open_the_door(jobs, monkeypatch):

@@ -102,7 +102,9 @@ class Work(dist.Work):
             if self.is_completed():
                 ended.set_result(None)
             else:
-                (self._courier or Courier()).post(lambda: _complete(parts, ended))
+                # A callback may wait for this future, and so hold up the courier that runs it.
+                courier = None if threading.current_thread() in _threads else self._courier
+                (courier or Courier()).post(lambda: _complete(parts, ended))
         return self._future
 
 
