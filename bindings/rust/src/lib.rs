@@ -26,7 +26,7 @@ pub use ferrule_core::host::{Tensor, TensorMut};
 pub use ferrule_core::{
     Buffer, Client, Code, CompileOptions, CustomCallArguments, Device, Element, Error, Event,
     Executable, Execution, Export, HostArray, HostBuffer, HostBufferSemantics, HostCallbacks,
-    KeyValueStore, Result, Token,
+    KeyValueStore, Result, Token, narrow,
 };
 pub use ferrule_ir::{DYNAMIC, ElementType, Shape};
 pub use half::{bf16, f16};

@@ -6,11 +6,11 @@ use num_complex::Complex;
 
 use crate::{Buffer, Client, Error, HostArray, HostBuffer, HostBufferSemantics, Result};
 
-mod sealed {
+pub(crate) mod sealed {
     pub trait Sealed {}
 }
 
-/// A Rust type that is laid out as one of the element types. The rest are reached as bytes.
+/// A Rust type that is laid out as one of the element types. See also [`narrow`](crate::narrow).
 pub trait Element: Copy + Send + Sync + 'static + sealed::Sealed {
     /// The element type that it stands for.
     const TYPE: ElementType;

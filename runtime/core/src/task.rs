@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use crate::sync::Mutex;
-use crate::{Cancel, Error, Event, Producer, Result};
+use crate::{Cancel, Error, Event, Producer, Result, StandardFloats};
 
 /// Enough for every pass to recurse as deep as the IR may nest, even without optimization. Only
 /// the pages that are touched cost memory.
@@ -23,6 +23,7 @@ pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 /// Starts a thread with a deep stack.
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
     let builder = std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES);
+    let _inherited = StandardFloats::enter();
     match builder.spawn(work) {
         Ok(_) => Ok(()),
         Err(cause) => Err(Error::resource_exhausted(format!("cannot start a thread: {cause}"))),

@@ -11,7 +11,7 @@ use super::memory::{HostMemory, address_of, copy_buffer, take_block};
 use super::pool::Block;
 use super::{Frame, HostProgram, ProgramInfo};
 use crate::backend::{DeviceBuffer, DeviceBuffers, DeviceId, Program};
-use crate::{Cancel, Event, Result, Signature, catch_panic};
+use crate::{Cancel, Event, Result, Signature, StandardFloats, catch_panic};
 
 /// Shorter programs run on the calling thread: handing them over would take about as long.
 const INLINE_NANOS: u64 = 100_000;
@@ -56,7 +56,7 @@ impl Linked {
         blocks: &mut Blocks,
         cancel: &Cancel,
     ) -> Result<()> {
-        let device = &self.devices[device];
+        let (device, _floats) = (&self.devices[device], StandardFloats::enter());
         let mut parameters: SmallVec<[_; 8]> = arguments.iter().map(address_of).collect();
         let mut results = SmallVec::<[_; 8]>::with_capacity(self.donors.len());
         blocks.reserve(self.donors.len());
