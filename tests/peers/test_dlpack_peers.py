@@ -89,3 +89,17 @@ def test_memory_lives_as_long_as_a_peers_array(client, consume):
     del array
     gc.collect()
     assert client.devices()[0].memory_stats()["bytes_in_use"] == 0
+
+
+@pytest.mark.parametrize("count", [8, 1 << 20])
+def test_torch_flushing_subnormals_changes_no_result(count):
+    tiny = np.full(count, 3, np.uint32).view(np.float32)
+    assert torch.set_flush_denormal(True)
+    try:
+        client = ferrule.get_cpu_client()
+        program = client.compile(double(f"{count}xf32"))
+        (result,) = program.execute([client.buffer_from_pyval(tiny)])
+        assert (result.to_py().view(np.uint32) == 6).all()
+        assert tiny[0] + tiny[0] == 0, "the caller's own mode is put back"
+    finally:
+        torch.set_flush_denormal(False)

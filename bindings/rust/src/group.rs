@@ -67,6 +67,21 @@ impl<T> Work<T> {
         self.work.event()
     }
 
+    /// Whether the operation has ended, well or not.
+    pub fn is_completed(&self) -> bool {
+        self.event().is_complete()
+    }
+
+    /// Whether the operation has ended well.
+    pub fn is_success(&self) -> bool {
+        matches!(self.event().outcome(), Some(Ok(())))
+    }
+
+    /// The error that the operation has ended with.
+    pub fn exception(&self) -> Option<Error> {
+        self.event().outcome()?.err()
+    }
+
     /// The sender of the message that a receive has matched.
     pub fn source_rank(&self) -> Option<usize> {
         self.work.source_rank()

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ferrule::distributed::{Client, GroupOptions, ProcessGroup, ReduceOp, Secret, Service};
+use ferrule::narrow::F8E4M3FN;
 use ferrule::{Code, Result};
 
 const SIZE: usize = 3;
@@ -15,7 +16,9 @@ fn exercise(group: &ProcessGroup) -> Result<()> {
 
     let large = group.allreduce(vec![rank as f32; 1 << 20], ReduceOp::Average)?;
     assert_eq!(group.broadcast(vec![own], 2)?.wait()?, [2]);
-    assert!(large.event().is_complete() && large.wait()?.iter().all(|&mean| mean == 1.0));
+    assert!(large.is_success() && large.wait()?.iter().all(|&mean| mean == 1.0));
+    let eighths = group.allreduce(vec![F8E4M3FN::from_f64(0.125)], ReduceOp::Sum)?.wait()?;
+    assert_eq!(eighths[0].to_f64(), 0.375);
     let flags = vec![vec![rank == 0], vec![false; 2]];
     let flags = group.allreduce_coalesced(flags, ReduceOp::Or)?.wait()?;
     assert_eq!(flags, [vec![true], vec![false; 2]]);
@@ -39,7 +42,9 @@ fn exercise(group: &ProcessGroup) -> Result<()> {
     assert_eq!(place, [Some((1, 2)), None, Some((0, 2))][rank]);
 
     group.barrier()?.wait()?;
-    let error = group.allreduce(vec![0_u8; 1 + rank], ReduceOp::Sum)?.wait().unwrap_err();
+    let work = group.allreduce(vec![0_u8; 1 + rank], ReduceOp::Sum)?;
+    assert!(work.event().wait().is_err() && work.is_completed() && !work.is_success());
+    let error = work.exception().unwrap();
     assert_eq!(error.code(), Code::InvalidArgument);
     Ok(())
 }

@@ -1,10 +1,10 @@
-//! Combining the ranks' elements, always in rank order.
+//! Combining the ranks' elements.
 
 use std::fmt;
 use std::mem::MaybeUninit;
 use std::str::FromStr;
 
-use ferrule_core::{Error, Result};
+use ferrule_core::{Error, Result, StandardFloats};
 use ferrule_ir::numeric::{FloatFormat, from_integer, to_integer};
 use ferrule_ir::{ElementClass, ElementType};
 use half::f16;
@@ -175,12 +175,25 @@ enum Method {
 #[derive(Clone, Copy)]
 pub(crate) struct Reducer {
     element: ElementType,
+    result: ElementType,
     op: ReduceOp,
     method: Method,
+    /// What an average is divided by.
+    ranks: usize,
+}
+
+/// A reduction in several steps, between which narrow floats stay wide.
+#[derive(Clone, Copy)]
+pub(crate) struct Stages {
+    /// From elements to partial results.
+    pub(crate) first: Reducer,
+    pub(crate) middle: Reducer,
+    /// From two or more partial results to elements.
+    pub(crate) last: Reducer,
 }
 
 impl Reducer {
-    pub(crate) fn new(element: ElementType, op: ReduceOp) -> Result<Self> {
+    pub(crate) fn new(element: ElementType, op: ReduceOp, ranks: usize) -> Result<Self> {
         use ElementClass as Class;
         use Method::{Direct, Exact, Widened};
         use ReduceOp::{And, Average, Max, Min, Or, Product, Sum, Xor};
@@ -208,7 +221,30 @@ impl Reducer {
             (_, _, 32) => Direct(integers!(op, is_signed, u32, i32)),
             (_, _, _) => Direct(integers!(op, is_signed, u64, i64)),
         };
-        Ok(Self { element, op, method })
+        Ok(Self { element, result: element, op, method, ranks })
+    }
+
+    /// The "or" of bytes.
+    pub(crate) fn union() -> Self {
+        Self::new(ElementType::U8, ReduceOp::Or, 1).expect("bytes have an \"or\"")
+    }
+
+    /// None if partial results would not fit an element type.
+    pub(crate) fn stages(self) -> Option<Stages> {
+        let (partial, combine) = match self.method {
+            Method::Direct(combine) => (self.element, combine),
+            Method::Widened(combine) => (ElementType::F32, combine),
+            Method::Exact => return None,
+        };
+        let op = if self.op == ReduceOp::Average { ReduceOp::Sum } else { self.op };
+        let first = Self { result: partial, op, ..self };
+        let middle = Self { element: partial, method: Method::Direct(combine), ..first };
+        Some(Stages { first, middle, last: Self { element: partial, ..self } })
+    }
+
+    /// The bytes that come of `len` bytes of each source.
+    pub(crate) fn result_len(&self, len: usize) -> usize {
+        len / self.element.size() * self.result.size()
     }
 
     pub(crate) fn element_size(&self) -> usize {
@@ -218,12 +254,12 @@ impl Reducer {
     /// Combines `len` bytes of each source, from the first to the last.
     ///
     /// # Safety
-    /// All must be valid for `len` bytes of whole elements. `into` may equal a source, but must not
-    /// otherwise overlap one.
+    /// The sources must be valid for `len` bytes of whole elements, and `into` for as many results.
+    /// It may equal a source of its own type, but must not otherwise overlap one.
     pub(crate) unsafe fn fold(&self, into: *mut u8, sources: &[*const u8], len: usize) {
-        let step = BLOCK * self.element.size();
+        let (step, _floats) = (BLOCK * self.element.size(), StandardFloats::enter());
         for at in (0..len).step_by(step) {
-            let (into, len) = (into.wrapping_add(at), step.min(len - at));
+            let (into, len) = (into.wrapping_add(self.result_len(at)), step.min(len - at));
             let sources = sources.iter().map(|source| source.wrapping_add(at));
             // SAFETY: this is one block of what the caller vouches for.
             unsafe {
@@ -260,10 +296,10 @@ impl Reducer {
             }
             match (self.op, self.element.real_part()) {
                 (ReduceOp::Average, ElementType::F32) => {
-                    zip::<f32, 16>(into, into, into, len, |sum, _| sum / count as f32);
+                    zip::<f32, 16>(into, into, into, len, |sum, _| sum / self.ranks as f32);
                 }
                 (ReduceOp::Average, _) => {
-                    zip::<f64, 8>(into, into, into, len, |sum, _| sum / count as f64);
+                    zip::<f64, 8>(into, into, into, len, |sum, _| sum / self.ranks as f64);
                 }
                 _ => {}
             }
@@ -278,7 +314,7 @@ impl Reducer {
         len: usize,
     ) {
         let (mut total, mut next) = ([0.0_f32; BLOCK], [0.0_f32; BLOCK]);
-        let (count, ranks) = (len / self.element.size(), sources.len() as f32);
+        let (count, ranks) = (len / self.element.size(), self.ranks as f32);
         let (total, next) = (&mut total[..count], &mut next[..count]);
         for (rank, source) in sources.enumerate() {
             // SAFETY: the source has `len` bytes, and both blocks `count` floats.
@@ -295,7 +331,8 @@ impl Reducer {
             total.iter_mut().for_each(|sum| *sum /= ranks);
         }
         // SAFETY: the sources have been read, so nothing else refers to these bytes.
-        narrow(self.element, total, unsafe { std::slice::from_raw_parts_mut(into, len) });
+        let into = unsafe { std::slice::from_raw_parts_mut(into, self.result_len(len)) };
+        narrow(self.result, total, into);
     }
 
     unsafe fn fold_exact(&self, into: *mut u8, sources: impl Sources, len: usize) {
@@ -316,7 +353,7 @@ impl Reducer {
                 ReduceOp::Or => a | b,
                 ReduceOp::Xor => a ^ b,
             });
-            let divisor = if self.op == ReduceOp::Average { sources.len() } else { 1 };
+            let divisor = if self.op == ReduceOp::Average { self.ranks } else { 1 };
             let bits = from_integer(self.element, total.unwrap_or(0) / divisor as i128);
             // SAFETY: as above.
             unsafe { into.add(at).copy_from_nonoverlapping(bits.to_le_bytes().as_ptr(), size) };
@@ -334,6 +371,10 @@ fn format_of(element: ElementType) -> FloatFormat {
 fn widen(element: ElementType, bytes: &[u8], wide: &mut [f32]) {
     let pairs = bytes.as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair));
     match element {
+        ElementType::F32 => {
+            let words = bytes.as_chunks().0;
+            wide.iter_mut().zip(words).for_each(|(x, &word)| *x = f32::from_le_bytes(word));
+        }
         ElementType::BF16 => {
             wide.iter_mut()
                 .zip(pairs)
@@ -355,6 +396,10 @@ fn widen(element: ElementType, bytes: &[u8], wide: &mut [f32]) {
 
 fn narrow(element: ElementType, wide: &[f32], bytes: &mut [u8]) {
     match element {
+        ElementType::F32 => {
+            let words = bytes.as_chunks_mut().0.iter_mut();
+            words.zip(wide).for_each(|(word, x)| *word = x.to_le_bytes());
+        }
         ElementType::BF16 => {
             for (pair, x) in bytes.as_chunks_mut().0.iter_mut().zip(wide) {
                 let bits = x.to_bits();

@@ -208,7 +208,7 @@ def test_a_group_spans_hosts_with_shared_memory_within_each(jobs, tmp_path, monk
     port = jobs.serve(4, bind="0.0.0.0:0", within=hosts[0]).address.rpartition(":")[2]
     source = """
         data = np.random.default_rng(0).random((size, 1_500_000), np.float32)
-        expected = data[0] + data[1] + data[2] + data[3]
+        expected = (data[0] + data[2]) + (data[1] + data[3])
         group.allreduce(data[rank]).wait()
         print((data[rank] == expected).all(), group.transports)
         print(group.split(rank // 2).transports)

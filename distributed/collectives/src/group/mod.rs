@@ -2,6 +2,8 @@
 
 mod operations;
 mod parts;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -57,7 +59,7 @@ impl ProcessGroup {
         let name = format!("group-{name}");
         let mut directory = StoreDirectory::join(store, &name, rank, listener.card())?;
         let patience = Patience::new(timeout, interruption);
-        Self::connect(Planner { rank, size }, settings, listener, &mut directory, patience)
+        Self::connect(Planner::flat(rank, size), settings, listener, &mut directory, patience)
     }
 
     fn connect(
@@ -67,15 +69,20 @@ impl ProcessGroup {
         directory: &mut dyn Directory,
         patience: Patience<'_>,
     ) -> Result<Self> {
-        let (Planner { rank, size }, timeout) = (planner, patience.limit());
+        let (rank, size, timeout) = (planner.rank, planner.size, patience.limit());
         let mesh = Mesh { settings: &settings, rank, size, lanes: &Engine::lanes(size), patience };
         let peers = mesh.connect(listener, directory)?;
         let media: Vec<_> = peers.iter().map(|links| Some(links.first()?.medium())).collect();
         let neighbours = media.iter().filter(|&&medium| medium == Some(Medium::SharedMemory));
         let is_crowded = neighbours.count() >= ferrule_transport::processors();
         let driver = Driver::start(Engine::new(rank, peers, timeout), is_crowded)?;
-        let group = Self { planner, driver, media, settings, timeout };
-        group.finish(&group.barrier()?, patience)?;
+        // A host is known by its lowest rank.
+        let host = media.iter().take_while(|&&medium| medium == Some(Medium::Tcp)).count() as u32;
+        let mut group = Self { planner, driver, media, settings, timeout };
+        let hosts =
+            group.gather_bytes(host.to_le_bytes().into(), |it| group.finish(it, patience))?;
+        let hosts: Vec<_> = hosts.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
+        group.planner = Planner::new(rank, &hosts);
         Ok(group)
     }
 
@@ -115,7 +122,7 @@ impl ProcessGroup {
             records.chunks(RECORD_BYTES).enumerate().filter_map(member).collect();
         members.sort_by_key(|&(key, rank, _)| (key, rank));
         let rank = members.partition_point(|it| (it.0, it.1) < (key, self.rank()));
-        let planner = Planner { rank, size: members.len() };
+        let planner = Planner::flat(rank, members.len());
         let mut cards: Vec<_> = members.into_iter().map(|member| member.2).collect();
         Self::connect(planner, self.settings.clone(), listener, &mut cards, patience).map(Some)
     }

@@ -33,13 +33,13 @@ impl ProcessGroup {
         call: Call,
         flows: Vec<(u64, u64)>,
         rounds: Vec<Round>,
-        reducer: Option<Reducer>,
+
         operands: Operands,
     ) -> Result<Work> {
         self.driver.check_process()?;
         let is_small = operands.byte_size() <= SMALL_BYTES;
         let (work, ticket) = Work::new(&self.driver, operands, false);
-        let collective = Collective { call, flows, rounds: rounds.into(), reducer };
+        let collective = Collective { call, flows, rounds: rounds.into() };
         self.driver.submit(Job::Collective(collective, ticket), is_small);
         Ok(work)
     }
@@ -72,7 +72,7 @@ impl ProcessGroup {
         operands: Operands,
     ) -> Result<Work> {
         let flows = self.flows(call, element, inputs, outputs)?;
-        self.start(call, flows, vec![self.planner.exchange(inputs, outputs)], None, operands)
+        self.start(call, flows, self.planner.exchange(inputs, outputs), operands)
     }
 
     /// A span for one rank, and nothing for the others.
@@ -82,8 +82,9 @@ impl ProcessGroup {
 
     /// Completes once every rank has called it.
     pub fn barrier(&self) -> Result<Work> {
-        let (call, rounds) = (Call::new(Kind::Barrier, None, None), vec![self.planner.barrier()]);
-        self.start(call, Vec::new(), rounds, None, Operands::default())
+        let mut operands = Operands::default();
+        let rounds = self.planner.barrier(&mut operands)?;
+        self.start(Call::new(Kind::Barrier, None, None), Vec::new(), rounds, operands)
     }
 
     /// Copies the root's array into every other rank's.
@@ -93,8 +94,8 @@ impl ProcessGroup {
         let call = Call::new(Kind::Broadcast, Some(shape.element()), None);
         let call = call.with_count(shape.element_count()).with_root(root);
         let access = if self.rank() == root { Access::Read } else { Access::Write };
-        let rounds = self.planner.broadcast(operands.add(array, access)?, root);
-        self.start(call, Vec::new(), rounds, None, operands)
+        let rounds = self.planner.broadcast(operands.add(array, access)?, root, &mut operands)?;
+        self.start(call, Vec::new(), rounds, operands)
     }
 
     /// Replaces every rank's array with the reduction of all.
@@ -102,7 +103,7 @@ impl ProcessGroup {
         let (element, mut operands) = (array.shape().element(), Operands::default());
         let call = Call::new(Kind::Allreduce, Some(element), Some(op));
         let data = operands.add(array, Access::Update)?;
-        self.allreduce_span(call, Reducer::new(element, op)?, data, operands)
+        self.allreduce_span(call, Reducer::new(element, op, self.size())?, data, operands)
     }
 
     /// Like [`allreduce`](Self::allreduce) on each of some arrays of one type, as one operation.
@@ -111,7 +112,7 @@ impl ProcessGroup {
         let counts = arrays.iter().map(|array| array.shape().element_count());
         let call = Call::new(Kind::Allreduce, Some(element), Some(op)).with_layout(counts);
         let data = operands.add_packed(arrays, Access::Update)?;
-        self.allreduce_span(call, Reducer::new(element, op)?, data, operands)
+        self.allreduce_span(call, Reducer::new(element, op, self.size())?, data, operands)
     }
 
     fn allreduce_span(
@@ -119,11 +120,11 @@ impl ProcessGroup {
         call: Call,
         reducer: Reducer,
         data: Span,
-        operands: Operands,
+        mut operands: Operands,
     ) -> Result<Work> {
         let size = reducer.element_size();
-        let rounds = self.planner.allreduce(data, size);
-        self.start(call.with_count(data.len() / size), Vec::new(), rounds, Some(reducer), operands)
+        let rounds = self.planner.allreduce(data, reducer, &mut operands)?;
+        self.start(call.with_count(data.len() / size), Vec::new(), rounds, operands)
     }
 
     /// Replaces the root's array with the reduction of all. The others' are only read.
@@ -131,11 +132,12 @@ impl ProcessGroup {
         self.check_rank("root", root)?;
         let (element, count) = (array.shape().element(), array.shape().element_count());
         let call = Call::new(Kind::Reduce, Some(element), Some(op)).with_count(count);
-        let (reducer, mut operands) = (Reducer::new(element, op)?, Operands::default());
+        let (reducer, mut operands) =
+            (Reducer::new(element, op, self.size())?, Operands::default());
         let access = if self.rank() == root { Access::Update } else { Access::Read };
         let data = operands.add(array, access)?;
-        let rounds = self.planner.reduce(data, element.size(), root, &mut operands)?;
-        self.start(call.with_root(root), Vec::new(), rounds, Some(reducer), operands)
+        let rounds = self.planner.reduce(data, reducer, root, &mut operands)?;
+        self.start(call.with_root(root), Vec::new(), rounds, operands)
     }
 
     /// Puts each rank's input into its part of every rank's outputs.
@@ -149,10 +151,11 @@ impl ProcessGroup {
         let outputs = outputs.spans(self.size(), |array| operands.add(array, Access::Write))?;
         let input = add_input(&mut operands, input, &outputs, |it| it == outputs[self.rank()])?;
         let call = Call::new(kind, Some(element), None);
-        self.exchange((call, element), &vec![input; self.size()], &outputs, operands)
+        let flows = self.flows(call, element, &vec![input; self.size()], &outputs)?;
+        self.start(call, flows, self.planner.allgather(input, &outputs), operands)
     }
 
-    /// Every rank's bytes, end to end, for `split`.
+    /// Every rank's bytes, end to end, for making a group.
     pub(super) fn gather_bytes(
         &self,
         own: Vec<u8>,
@@ -212,7 +215,8 @@ impl ProcessGroup {
     /// Puts the reduction of all ranks' part `r` into the output of rank `r`.
     pub fn reduce_scatter(&self, output: Array, inputs: Parts, op: ReduceOp) -> Result<Work> {
         let element = common_element(inputs.arrays().iter().chain([&output]))?;
-        let (reducer, mut operands) = (Reducer::new(element, op)?, Operands::default());
+        let (reducer, mut operands) =
+            (Reducer::new(element, op, self.size())?, Operands::default());
         let output = operands.add(output, Access::Write)?;
         let is_even = matches!(inputs, Parts::Even(_));
         let is_in_place = |mut whole: Span| {
@@ -223,8 +227,8 @@ impl ProcessGroup {
         let inputs = inputs.spans(self.size(), add)?;
         let call = Call::new(Kind::ReduceScatter, Some(element), Some(op));
         let flows = self.flows(call, element, &inputs, &vec![output; self.size()])?;
-        let rounds = vec![self.planner.reduce_scatter(&inputs, output)];
-        self.start(call, flows, rounds, Some(reducer), operands)
+        let rounds = self.planner.reduce_scatter(&inputs, output, reducer, &mut operands)?;
+        self.start(call, flows, rounds, operands)
     }
 
     /// Puts part `r` of each rank's inputs into that rank's part of the outputs of rank `r`.
