@@ -97,7 +97,7 @@ def test_torch_flushing_subnormals_changes_no_result(count):
     assert torch.set_flush_denormal(True)
     try:
         client = ferrule.get_cpu_client()
-        program = client.compile(double(f"{count}xf32"))
+        program = client.compile(double(count))
         (result,) = program.execute([client.buffer_from_pyval(tiny)])
         assert (result.to_py().view(np.uint32) == 6).all()
         assert tiny[0] + tiny[0] == 0, "the caller's own mode is put back"
