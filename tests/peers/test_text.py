@@ -113,6 +113,13 @@ def test_every_printed_form_is_one_program_that_xla_can_read_back(name, x):
         assert run(text, x)[1] == printed
 
 
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_bytecode_of_an_export_gives_the_results_of_jax(name, x):
+    function = jax.jit(FUNCTIONS[name])
+    artifact = jax.export.export(function)(x).mlir_module_serialized
+    assert_close(run(artifact, x)[0], jax.tree.leaves(function(x)))
+
+
 @pytest.mark.parametrize("op", OLDER_OPS)
 def test_older_ops_mean_what_numpy_says(op, x):
     text = f"""!m = tensor<4x4xf32> !v = tensor<4xf32>
@@ -265,12 +272,6 @@ def test_custom_calls_that_only_order_work_change_nothing(x):
 def test_other_exports_are_named(export, message, x):
     with pytest.raises(ferrule.XlaRuntimeError, match=f"{message}.*as_text"):
         ferrule.get_cpu_client().compile(export(jax.jit(constants).lower(x)))
-
-
-def test_bytecode_is_named(x):
-    exported = jax.export.export(jax.jit(jnp.sin))(x)
-    with pytest.raises(ferrule.XlaRuntimeError, match=r"MLIR bytecode.*mlir_module"):
-        ferrule.get_cpu_client().compile(exported.mlir_module_serialized)
 
 
 def test_the_demo_step_is_the_one_that_its_script_exports():

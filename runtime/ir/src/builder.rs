@@ -77,6 +77,16 @@ impl Builder {
         Ok(self.push(kind, operands, regions, result_types))
     }
 
+    /// How many ops the current region has.
+    pub(crate) fn op_count(&self) -> usize {
+        self.ops.len()
+    }
+
+    /// The last op of the current region.
+    pub(crate) fn last_mut(&mut self) -> Option<&mut Op> {
+        self.ops.last_mut()
+    }
+
     /// Takes back the last op of the current region.
     pub fn pop(&mut self) -> Option<Op> {
         self.ops.pop()
@@ -136,6 +146,6 @@ impl Builder {
 
     /// The function whose code is `body`, a closed region.
     pub fn finish(self, name: String, body: Region, location: Location) -> Function {
-        Function { name, types: self.types, body, donations: Vec::new(), location }
+        Function { name, types: self.types, body, location, ..Function::default() }
     }
 }

@@ -2,13 +2,21 @@
 
 use std::fmt;
 
-/// A place in a program's text. Both numbers start at 1; zeros mean that there is no text.
+/// A place in a program's text, or in the source from which its bytecode was made. Lines start
+/// at 1; zeros mean that the place is unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Location {
+    /// Which of the module's [`files`](crate::Module::files), counted from 1. The text itself is 0.
+    pub file: u32,
     /// The line.
     pub line: u32,
     /// The column, in characters.
     pub column: u32,
+}
+
+impl Location {
+    /// The start of a text.
+    pub(crate) const START: Self = Self { file: 0, line: 1, column: 1 };
 }
 
 /// Whose fault a [`Diagnostic`] is.
@@ -29,6 +37,8 @@ pub struct Diagnostic {
     pub kind: DiagnosticKind,
     /// Where it is.
     pub location: Location,
+    /// The name of the location's file, once [`Diagnostic::among`] has found it.
+    pub file: Option<Box<str>>,
     /// The op and the numbers that disagree.
     pub message: String,
 }
@@ -38,7 +48,7 @@ pub(crate) type Result<T> = std::result::Result<T, Diagnostic>;
 impl Diagnostic {
     #[cold]
     fn unlocated(kind: DiagnosticKind, message: String) -> Self {
-        Self { kind, location: Location::default(), message }
+        Self { kind, location: Location::default(), file: None, message }
     }
 
     /// A fault of the program, with no location yet.
@@ -63,6 +73,13 @@ impl Diagnostic {
             self.location = location;
         }
         self
+    }
+
+    /// Names the location's file, given a module's [`files`](crate::Module::files).
+    #[must_use]
+    pub fn among(self, files: &[String]) -> Self {
+        let name = (self.location.file as usize).checked_sub(1).and_then(|at| files.get(at));
+        Self { file: name.map(|name| name.as_str().into()), ..self }
     }
 
     /// Blames the op `name` at `location`, unless something else has been blamed.
@@ -107,6 +124,9 @@ impl<I: Iterator<Item: fmt::Display> + Clone> fmt::Display for Commas<I> {
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(file) = &self.file {
+            write!(f, "{file}:")?;
+        }
         if self.location != Location::default() {
             write!(f, "{}:{}: ", self.location.line, self.location.column)?;
         }

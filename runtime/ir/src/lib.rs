@@ -1,4 +1,4 @@
-//! StableHLO's types and ops, with a reader, a printer and a verifier.
+//! StableHLO's types and ops, with readers of text and bytecode, a printer and a verifier.
 
 #![forbid(unsafe_code)]
 
@@ -16,6 +16,7 @@ pub mod op;
 mod print;
 mod read;
 mod shape;
+pub mod sharding;
 mod verify;
 
 pub use builder::{Builder, OpenRegion};
@@ -23,8 +24,10 @@ pub use diagnostic::{Diagnostic, DiagnosticKind, Location};
 pub use element::{ElementClass, ElementType};
 pub use id::{Id, IdMap};
 pub use literal::Literal;
-pub use module::{Donation, Function, FunctionId, Module, Op, Region, ValueId, Values};
+pub use module::{
+    Annotations, Donation, Function, FunctionId, Module, Op, Region, ValueId, Values,
+};
 pub use op::OpKind;
-pub use read::parse;
+pub use read::{OLDEST_STABLEHLO_VERSION, STABLEHLO_VERSION, parse};
 pub use shape::{DYNAMIC, Dims, Shape, Type, Types};
 pub use verify::{Verified, verify};

@@ -24,6 +24,12 @@ pub const MAX_WINDOW_STEP: usize = 1 << 31;
 /// The ops of a function once every call in it is inlined.
 pub const MAX_OPS: usize = 2_000_000;
 
+/// The devices of a mesh.
+pub const MAX_MESH_SIZE: usize = 1 << 16;
+
+/// The entries of all the tables of devices that are made from a program's meshes.
+pub const MAX_GROUP_MEMBERS: usize = 1 << 26;
+
 /// Refuses a tensor type that has too many axes or bytes.
 pub fn check_shape(shape: &Shape) -> Result<()> {
     if shape.rank() > MAX_RANK {
@@ -50,6 +56,13 @@ pub(crate) fn check_type(value_type: &Type, depth: usize) -> Result<()> {
 
 pub(crate) fn too_deep() -> Diagnostic {
     Diagnostic::too_large(format!("nesting is past the limit of {MAX_NESTING} levels"))
+}
+
+/// The error for a program that is past [`MAX_GROUP_MEMBERS`].
+pub fn too_many_members() -> Diagnostic {
+    Diagnostic::too_large(format!(
+        "the groups of the program's collectives are past the limit of {MAX_GROUP_MEMBERS} members"
+    ))
 }
 
 pub(crate) fn too_many_ops() -> Diagnostic {

@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use crate::sharding::Sharding;
 use crate::{IdMap, Location, OpKind, Shape, Type, define_id};
 
 define_id! {
@@ -30,6 +31,8 @@ pub struct Module {
     pub num_replicas: Option<usize>,
     /// `mhlo.num_partitions`, if stated.
     pub num_partitions: Option<usize>,
+    /// The source files that the locations of a program read from bytecode name.
+    pub files: Vec<String>,
 }
 
 /// A named region, and the types of all values in it at any depth.
@@ -43,6 +46,8 @@ pub struct Function {
     pub body: Region,
     /// The parameters, by position, whose memory the caller gives up.
     pub donations: Vec<(usize, Donation)>,
+    /// Where its parameters and results are to be.
+    pub annotations: Annotations,
     /// Where it starts.
     pub location: Location,
 }
@@ -55,6 +60,17 @@ impl Function {
     pub fn shape(&self, value: ValueId) -> &Shape {
         self.types[value].as_tensor().expect("the verifier checked that this is a tensor")
     }
+}
+
+/// What a function states of some of its parameters and results, by position.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Annotations {
+    /// The shardings of parameters. They are kept only if the program has several partitions.
+    pub parameter_shardings: Vec<(usize, Sharding)>,
+    /// Likewise those of results.
+    pub result_shardings: Vec<(usize, Sharding)>,
+    /// `mhlo.memory_kind`, such as `pinned_host`.
+    pub result_memory_kinds: Vec<(usize, String)>,
 }
 
 /// What a donated parameter's memory is for.

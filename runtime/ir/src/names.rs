@@ -1,10 +1,12 @@
 //! The names that ops have in the text, and the functions that they name.
 
 use crate::op::DynamicOp;
+use crate::sharding::ShardingOp;
 use crate::{FunctionId, OpKind};
 
 impl OpKind {
-    /// The name in the text, without its dialect. An op written as a custom call has its target's.
+    /// The name in the text, with a dialect only if it is Shardy.
+    /// An op written as a custom call has its target's.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Constant(_) => "constant",
@@ -74,6 +76,13 @@ impl OpKind {
                 DynamicOp::TopK => "dynamic_top_k",
                 DynamicOp::Assertion { .. } => "shape_assertion",
             },
+            Self::Sharding(op) => match &**op {
+                ShardingOp::Constraint(_) => "sdy.sharding_constraint",
+                ShardingOp::Manual(_) => "sdy.manual_computation",
+                ShardingOp::ToPiece => "SPMDFullToShardShape",
+                ShardingOp::FromPieces(_) => "SPMDShardToFullShape",
+                ShardingOp::OnPartition { op, .. } => op.name(),
+            },
         }
     }
 
@@ -84,6 +93,10 @@ impl OpKind {
                 std::slice::from_ref(callee)
             }
             Self::CustomCall(call) => &call.called,
+            Self::Sharding(op) => match &**op {
+                ShardingOp::OnPartition { op, .. } => op.callees(),
+                _ => &[],
+            },
             Self::Dynamic(op) => match &**op {
                 DynamicOp::ReduceWindow { reducer } => std::slice::from_ref(reducer),
                 _ => &[],
@@ -99,6 +112,10 @@ impl OpKind {
                 std::slice::from_mut(callee)
             }
             Self::CustomCall(call) => &mut call.called,
+            Self::Sharding(op) => match &mut **op {
+                ShardingOp::OnPartition { op, .. } => op.callees_mut(),
+                _ => &mut [],
+            },
             Self::Dynamic(op) => match &mut **op {
                 DynamicOp::ReduceWindow { reducer } => std::slice::from_mut(reducer),
                 _ => &mut [],

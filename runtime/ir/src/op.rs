@@ -2,11 +2,12 @@
 //!
 //! Meanings are those of StableHLO's specification, and so are the names of fields, less words
 //! that the context supplies. Attributes that cannot change a result (`indices_are_sorted`,
-//! `precision_config`, `result_accuracy`, shardings) are dropped on reading: we always compute in
+//! `precision_config`, `result_accuracy`, layouts) are dropped on reading: we always compute in
 //! the precision of the types.
 
 #![allow(missing_docs, reason = "the specification defines each op and attribute")]
 
+use crate::sharding::ShardingOp;
 use crate::{Dims, FunctionId, Literal};
 
 /// What an op does.
@@ -126,6 +127,8 @@ pub enum OpKind {
     },
     /// An op whose sizes are operands. Specializing replaces it with its static form.
     Dynamic(Box<DynamicOp>),
+    /// An op that says how tensors span the partitions. Partitioning removes it.
+    Sharding(Box<ShardingOp>),
 }
 
 macro_rules! named {

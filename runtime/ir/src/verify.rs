@@ -21,9 +21,15 @@ use crate::{
 pub struct Verified {
     module: Module,
     is_static: bool,
+    is_sharded: bool,
 }
 
 impl Verified {
+    /// Whether it says how tensors span its partitions. If so, it must be partitioned to run.
+    pub fn is_sharded(&self) -> bool {
+        self.is_sharded
+    }
+
     /// Whether all sizes are known. If not, the program must be specialized before it can run.
     pub fn is_static(&self) -> bool {
         self.is_static
@@ -51,28 +57,65 @@ impl fmt::Display for Verified {
 
 /// Checks a module, whether it was read or built.
 pub fn verify(module: Module) -> Result<Verified> {
+    match check(&module) {
+        Ok((is_static, is_sharded)) => Ok(Verified { module, is_static, is_sharded }),
+        Err(error) => Err(error.among(&module.files)),
+    }
+}
+
+/// Checks a module, and says whether it is static and whether it is sharded.
+fn check(module: &Module) -> Result<(bool, bool)> {
     ensure!(module.functions.get(module.entry).is_some(), "the entry function does not exist");
     ensure!(
         module.num_replicas != Some(0) && module.num_partitions != Some(0),
         "the numbers of replicas and partitions must be positive"
     );
     // Calls read other functions' signatures, so those come first.
+    let mut is_sharded = false;
     for function in module.functions.values() {
         check_signature(function).map_err(|error| error.at(function.location))?;
+        is_sharded |=
+            check_annotations(function, module).map_err(|error| error.at(function.location))?;
     }
     let mut is_static = true;
     for function in module.functions.values() {
         let values = IdMap::filled(function.types.len(), Visibility::NotYet);
-        let mut checker = Checker { module: &module, function, values, is_static: true };
+        let mut checker = Checker { module, function, values, is_static: true, is_sharded: false };
         checker.region(&function.body, 0).map_err(|error| error.at(function.location))?;
         is_static &= checker.is_static;
+        is_sharded |= checker.is_sharded;
     }
     let mut graph =
-        CallGraph { module: &module, visits: IdMap::filled(module.functions.len(), Visit::NotYet) };
+        CallGraph { module, visits: IdMap::filled(module.functions.len(), Visit::NotYet) };
     for (id, function) in module.functions.iter() {
         graph.function(id, 0).map_err(|error| error.at(function.location))?;
     }
-    Ok(Verified { module, is_static })
+    Ok((is_static, is_sharded))
+}
+
+/// Checks what a function states of its parameters and results, and says whether any is sharded.
+fn check_annotations(function: &Function, module: &Module) -> Result<bool> {
+    let Function { name, types, body, annotations, .. } = function;
+    let mut is_sharded = false;
+    for (values, shardings) in [
+        (&body.parameters, &annotations.parameter_shardings),
+        (&body.results, &annotations.result_shardings),
+    ] {
+        for (position, sharding) in shardings {
+            let Some(&value) = values.get(*position) else {
+                bail!("@{name} has too many shardings")
+            };
+            sharding.check(&types[value])?;
+            sharding.check_size(module.num_partitions.unwrap_or(1))?;
+            is_sharded |= !sharding.is_replicated();
+        }
+    }
+    let mut kinds = annotations.result_memory_kinds.iter();
+    ensure!(
+        kinds.all(|(position, _)| *position < body.results.len()),
+        "@{name} has too many memory kinds"
+    );
+    Ok(is_sharded)
 }
 
 fn check_signature(function: &Function) -> Result<()> {
@@ -124,6 +167,7 @@ struct Checker<'m> {
     function: &'m Function,
     values: IdMap<ValueId, Visibility>,
     is_static: bool,
+    is_sharded: bool,
 }
 
 impl Checker<'_> {
@@ -167,6 +211,10 @@ impl Checker<'_> {
         op.regions.iter().try_for_each(|region| self.region(region, depth + 1))?;
         self.define(&op.results)?;
         self.is_static &= !matches!(op.kind, OpKind::Dynamic(_));
+        if let OpKind::Sharding(op) = &op.kind {
+            self.is_sharded = true;
+            op.check_size(self.module.num_partitions.unwrap_or(1))?;
+        }
         self.check_types(op)
     }
 

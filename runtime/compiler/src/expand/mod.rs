@@ -8,7 +8,6 @@ mod random;
 mod special;
 
 use ferrule_core::{Cancel, Error, Result};
-use ferrule_ir::op::SpecialOp;
 use ferrule_ir::{
     ElementType, Function, FunctionId, IdMap, Literal, Module, Op, OpKind, Region, Shape, Type,
     ValueId, Values,
@@ -22,7 +21,7 @@ const MAX_VALUES: usize = 1 << 23;
 
 /// Rewrites a verified module with static shapes as one function, in time linear in its size.
 ///
-/// - Calls and composites are inlined, but `chlo.top_k` and `chlo.erf` become our own ops.
+/// - Calls and composites are inlined.
 /// - Every value is a tensor. Tuples are flattened, in signatures too, and tokens are dropped:
 ///   effects stay in program order.
 /// - `Tuple`, `GetTupleElement`, `AfterAll`, `If`, `Map`, `BatchNorm`, `Rng`, `GetDimensionSize`,
@@ -43,7 +42,7 @@ pub fn expand(module: &Module, cancel: &Cancel) -> Result<Function> {
         expander.call(module.entry, arguments)
     })?;
     let (name, location) = (entry.name.clone(), entry.location);
-    Ok(Function { name, types: emitter.into_types(), body, donations: Vec::new(), location })
+    Ok(Function { name, types: emitter.into_types(), body, location, ..Function::default() })
 }
 
 struct Expander<'a> {
@@ -115,12 +114,8 @@ impl Expander<'_> {
     fn op(&mut self, scope: &mut Scope<'_>, op: &Op) -> Result<Values> {
         let (operands, shapes) = (scope.read(&op.operands), scope.shapes(&op.results));
         match &op.kind {
-            OpKind::Call(callee) => self.call(*callee, &operands),
-            OpKind::Composite { name, decomposition } => {
-                match known_composite(self.emitter, name, &operands, &shapes) {
-                    Some(results) => Ok(results),
-                    None => self.call(*decomposition, &operands),
-                }
+            OpKind::Call(callee) | OpKind::Composite { decomposition: callee, .. } => {
+                self.call(*callee, &operands)
             }
             OpKind::Tuple | OpKind::AfterAll => Ok(operands),
             OpKind::OptimizationBarrier => {
@@ -232,33 +227,6 @@ fn rewrite(
         _ => {}
     }
     Ok(emitter.op(kind.clone(), &operands, shapes, regions))
-}
-
-/// Our own op for a composite, if it has the name and the types of one.
-fn known_composite(
-    emitter: &Emitter,
-    name: &str,
-    operands: &[ValueId],
-    results: &[Shape],
-) -> Option<Values> {
-    let &[operand] = operands else { return None };
-    let input = emitter.shape(operand);
-    let kind = match (name, results) {
-        ("chlo.erf", [result]) if *result == input && input.element().is_float() => {
-            OpKind::Special(SpecialOp::Erf)
-        }
-        ("chlo.top_k", [values, indices]) => {
-            let (len, rows) = input.dims().split_last()?;
-            let (&k, result_rows) = values.dims().split_last()?;
-            let fits = rows == result_rows
-                && k <= *len
-                && values.element() == input.element()
-                && *indices == values.with_element(ElementType::S32);
-            fits.then_some(OpKind::TopK { k })?
-        }
-        _ => return None,
-    };
-    Some(emitter.op(kind, operands, results, Vec::new()))
 }
 
 fn leaf_count(kind: &Type) -> usize {

@@ -40,12 +40,14 @@ pub fn specialize(module: &Verified, argument_shapes: &[Shape]) -> Result<Verifi
 
     let mut copies =
         Copies { source: module, functions: IdMap::default(), made: FxHashMap::default() };
-    let (copy, _) = copies.function(module.entry, parameters)?;
+    let (copy, _) =
+        copies.function(module.entry, parameters).map_err(|error| error.among(&module.files))?;
     copies.functions[copy].donations.clone_from(&entry.donations);
     verify(Module {
         name: module.name.clone(),
         functions: copies.functions,
         entry: copy,
+        files: module.files.clone(),
         ..**module
     })
 }
@@ -121,7 +123,8 @@ impl Copies<'_> {
         let body =
             copier.region(&source.body, &key.1).map_err(|error| error.at(source.location))?;
         let results = copier.facts(&body.results);
-        let function = copier.builder.finish(source.name.clone(), body, source.location);
+        let mut function = copier.builder.finish(source.name.clone(), body, source.location);
+        function.annotations.clone_from(&source.annotations);
         let made = (self.functions.push(function), results);
         self.made.insert(key, made.clone());
         Ok(made)
@@ -329,8 +332,8 @@ impl Copier<'_, '_> {
                 }
                 return Ok(operands.into_iter().map(|fact| fact.literal).collect());
             }
-            OpKind::CustomCall(call) => {
-                for callee in &mut call.called {
+            kind @ (OpKind::CustomCall(_) | OpKind::Sharding(_)) => {
+                for callee in kind.callees_mut() {
                     *callee = self.copies.function_as_declared(*callee)?;
                 }
             }

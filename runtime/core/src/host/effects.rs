@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrule_ir::op::{Channel, CustomCall};
-use ferrule_ir::{Module, Op, OpKind, Shape};
+use ferrule_ir::{Diagnostic, Module, Op, OpKind, Shape};
 
 use super::backend::HostDevice;
 use super::memory::copy_array;
@@ -37,15 +37,15 @@ impl Links {
         while let Some(region) = regions.pop() {
             for op in &region.ops {
                 regions.extend(&op.regions);
-                links.link(op, registry)?;
+                links.link(op, registry, &module.files)?;
             }
         }
         Ok(links)
     }
 
-    fn link(&mut self, op: &Op, registry: &Targets) -> Result<()> {
+    fn link(&mut self, op: &Op, registry: &Targets, files: &[String]) -> Result<()> {
         let refuse = |code, why: String| {
-            Err(Error::new(code, format!("{}:{}: {why}", op.location.line, op.location.column)))
+            Err(Error::new(code, Diagnostic::invalid(why).at(op.location).among(files).to_string()))
         };
         let (name, Channel { id, is_host_transfer }, has_callback) = match &op.kind {
             OpKind::CustomCall(call) => {

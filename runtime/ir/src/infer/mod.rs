@@ -10,10 +10,12 @@ mod indexing;
 mod layout;
 mod linear;
 mod reduction;
+mod sharding;
 
 use crate::diagnostic::{Commas, Result, bail, ensure};
 use crate::limits::{MAX_RANK, check_type};
 use crate::shape::{refine_dims, refine_size};
+use crate::sharding::ShardingOp;
 use crate::{DYNAMIC, Dims, ElementType, IdMap, OpKind, Region, Shape, Type, Types, ValueId};
 
 /// An op's surroundings. Its values exist, and their types are within the limits.
@@ -35,6 +37,7 @@ pub(crate) fn infer(kind: &OpKind, site: &Site<'_>) -> Result<Types> {
         | OpKind::Sort { .. } => 1,
         OpKind::While | OpKind::If | OpKind::SelectAndScatter(_) => 2,
         OpKind::Case => site.regions.len().max(1),
+        OpKind::Sharding(op) => matches!(**op, ShardingOp::Manual(_)).into(),
         _ => 0,
     };
     ensure!(
@@ -129,6 +132,7 @@ fn result_types(kind: &OpKind, site: &Site<'_>) -> Result<Types> {
             Shape::scalar(ElementType::S32)
         }
         OpKind::Dynamic(op) => return dynamic::infer(op, site),
+        OpKind::Sharding(op) => return sharding::infer_op(op, site),
     };
     Ok([shape.into()].into())
 }

@@ -2,10 +2,11 @@
 
 use std::fmt::Display;
 
-use super::Quoted;
 use super::literal::float;
+use super::{Quoted, sharding};
 use crate::diagnostic::Commas;
 use crate::op::{Channel, Convolution, DotAxes, DynamicOp, IndexingAxes, RngAlgorithm, WindowAxis};
+use crate::sharding::ShardingOp;
 use crate::{ElementType, Function, FunctionId, IdMap, Op, OpKind, Shape};
 
 /// `name = value, ...`
@@ -142,10 +143,19 @@ impl Entries {
 }
 
 pub(super) fn of(op: &Op, function: &Function, symbols: &IdMap<FunctionId, String>) -> String {
+    entries(&op.kind, op, function, symbols).0
+}
+
+fn entries(
+    kind: &OpKind,
+    op: &Op,
+    function: &Function,
+    symbols: &IdMap<FunctionId, String>,
+) -> Entries {
     let result = op.results.first().and_then(|&value| function.types[value].as_tensor());
     let result_dims = result.map_or(&[][..], Shape::dims);
     let none = Entries::default();
-    let entries = match &op.kind {
+    match kind {
         OpKind::Iota { axis } => none.integer("iota_dimension", *axis),
         OpKind::Compare { direction, total_order } => {
             let entries =
@@ -237,6 +247,23 @@ pub(super) fn of(op: &Op, function: &Function, symbols: &IdMap<FunctionId, Strin
                 .add("has_side_effect", true)
                 .add("error_message", Quoted(message.as_bytes())),
         },
+        OpKind::Sharding(sharding) => match &**sharding {
+            ShardingOp::Constraint(wanted) => {
+                none.add("sharding", format_args!("#sdy.sharding{wanted}"))
+            }
+            ShardingOp::Manual(manual) => none
+                .add("in_shardings", sharding::per_value(manual.operands.iter()))
+                .add("manual_axes", sharding::manual_axes(manual))
+                .add("out_shardings", sharding::per_value(manual.results.iter())),
+            ShardingOp::ToPiece => none.target(kind.name()),
+            ShardingOp::FromPieces(whole) => {
+                none.target(kind.name()).add("sdy.sharding", sharding::per_value([whole].iter()))
+            }
+            ShardingOp::OnPartition { partition, op: inner } => {
+                entries(inner, op, function, symbols)
+                    .add("sdy.sharding", sharding::on_partition(*partition, op.results.len()))
+            }
+        },
 
         OpKind::Constant(_)
         | OpKind::Unary(_)
@@ -260,6 +287,5 @@ pub(super) fn of(op: &Op, function: &Function, symbols: &IdMap<FunctionId, Strin
         | OpKind::Outfeed
         | OpKind::ReplicaId
         | OpKind::PartitionId => none,
-    };
-    entries.0
+    }
 }

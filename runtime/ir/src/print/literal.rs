@@ -74,7 +74,7 @@ fn write_element(f: &mut Formatter<'_>, literal: &Literal, position: usize) -> f
 }
 
 /// A float in decimal if that is exact, and otherwise its bits. Bits above its width are ignored.
-pub(super) fn float(element: ElementType, bits: u64) -> String {
+pub(crate) fn float(element: ElementType, bits: u64) -> String {
     let bits = bits & (u64::MAX >> (64 - element.bits()));
     let value = to_f64(element, bits);
     let mut text = if element == ElementType::F64 {

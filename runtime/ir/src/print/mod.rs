@@ -4,13 +4,16 @@
 
 mod attributes;
 mod literal;
+mod sharding;
 
 use std::fmt::{self, Display, Formatter};
 
 use rustc_hash::FxHashSet;
 
+pub(crate) use self::literal::float;
 use crate::diagnostic::Commas;
 use crate::op::DynamicOp;
+use crate::sharding::ShardingOp;
 use crate::{Donation, Function, FunctionId, Id, IdMap, Module, Op, OpKind, Region, ValueId};
 
 impl Display for Module {
@@ -54,13 +57,22 @@ struct Symbol<'a>(&'a str);
 
 impl Display for Symbol<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let is_bare = self.0.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-            && self.0.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '.');
-        if is_bare { write!(f, "@{}", self.0) } else { write!(f, "@{}", Quoted(self.0.as_bytes())) }
+        let Self(name) = self;
+        if is_bare_name(name) {
+            write!(f, "@{name}")
+        } else {
+            write!(f, "@{}", Quoted(name.as_bytes()))
+        }
     }
 }
 
-struct Quoted<'a>(&'a [u8]);
+/// Whether a symbol or an attribute of this name needs no quotes.
+pub(crate) fn is_bare_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '.')
+}
+
+pub(crate) struct Quoted<'a>(pub &'a [u8]);
 
 impl Display for Quoted<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -72,6 +84,42 @@ impl Display for Quoted<'_> {
             }
         }
         f.write_str("\"")
+    }
+}
+
+/// The attributes of a function's parameter or result.
+#[derive(Clone, Default)]
+struct Notes(Vec<String>);
+
+impl Notes {
+    fn of(function: &Function) -> (Vec<Self>, Vec<Self>) {
+        let Function { body, donations, annotations, .. } = function;
+        let mut parameters = vec![Self::default(); body.parameters.len()];
+        let mut results = vec![Self::default(); body.results.len()];
+        for &(position, donation) in donations {
+            parameters[position].0.push(match donation {
+                Donation::ToResult(result) => format!("tf.aliasing_output = {result} : i32"),
+                Donation::Anywhere => "jax.buffer_donor = true".into(),
+            });
+        }
+        for (position, kind) in &annotations.result_memory_kinds {
+            results[*position].0.push(format!("mhlo.memory_kind = {}", Quoted(kind.as_bytes())));
+        }
+        for (notes, shardings) in [
+            (&mut parameters, &annotations.parameter_shardings),
+            (&mut results, &annotations.result_shardings),
+        ] {
+            for (position, sharding) in shardings {
+                notes[*position].0.push(format!("sdy.sharding = #sdy.sharding{sharding}"));
+            }
+        }
+        (parameters, results)
+    }
+}
+
+impl Display for Notes {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.0.is_empty() { Ok(()) } else { write!(f, " {{{}}}", Commas(self.0.iter())) }
     }
 }
 
@@ -103,36 +151,30 @@ impl<'a> Printer<'a, '_> {
         Commas(values.iter().map(move |&value| &types[value]))
     }
 
-    fn parameters(&mut self, values: &[ValueId], donations: &[(usize, Donation)]) -> fmt::Result {
+    /// Prints parameters. `notes` may have the attributes of each.
+    fn parameters(&mut self, values: &[ValueId], notes: &[Notes]) -> fmt::Result {
         self.define(values);
-        let mut donated = vec![None; values.len()];
-        for &(position, donation) in donations {
-            donated[position] = Some(donation);
-        }
         for (position, &value) in values.iter().enumerate() {
             let separator = if position == 0 { "" } else { ", " };
             write!(self.f, "{separator}%{}: {}", self.numbers[value], self.function.types[value])?;
-            match donated[position] {
-                Some(Donation::ToResult(result)) => {
-                    write!(self.f, " {{tf.aliasing_output = {result} : i32}}")?
-                }
-                Some(Donation::Anywhere) => self.f.write_str(" {jax.buffer_donor = true}")?,
-                None => {}
-            }
+            notes.get(position).map_or(Ok(()), |notes| notes.fmt(self.f))?;
         }
         Ok(())
     }
 
     fn function(&mut self, id: FunctionId, is_entry: bool) -> fmt::Result {
-        let Function { body, donations, .. } = self.function;
+        let Function { body, types, .. } = self.function;
         write!(
             self.f,
             "  func.func {} {}(",
             if is_entry { "public" } else { "private" },
             self.symbols[id]
         )?;
-        self.parameters(&body.parameters, donations)?;
-        writeln!(self.f, ") -> ({}) {{", self.types(&body.results))?;
+        let (parameter_notes, result_notes) = Notes::of(self.function);
+        self.parameters(&body.parameters, &parameter_notes)?;
+        let results = body.results.iter().zip(&result_notes);
+        let results = results.map(|(&value, notes)| format!("{}{notes}", types[value]));
+        writeln!(self.f, ") -> ({}) {{", Commas(results))?;
         self.block(body, "return", 4)?;
         self.f.write_str("  }\n")
     }
@@ -174,13 +216,25 @@ impl<'a> Printer<'a, '_> {
             (OpKind::Dynamic(dynamic), _) if is_custom_call(dynamic) => {
                 self.f.write_str("\"stablehlo.custom_call\"(")?
             }
+            (OpKind::Sharding(sharding), _) => match **sharding {
+                ShardingOp::Constraint(_) | ShardingOp::Manual(_) => {
+                    write!(self.f, "\"{}\"(", op.kind.name())?
+                }
+                ShardingOp::ToPiece | ShardingOp::FromPieces(_) => {
+                    self.f.write_str("\"stablehlo.custom_call\"(")?
+                }
+                ShardingOp::OnPartition { .. } => {
+                    write!(self.f, "\"stablehlo.{}\"(", op.kind.name())?
+                }
+            },
             _ => write!(self.f, "\"stablehlo.{}\"(", op.kind.name())?,
         }
         self.names(&op.operands)?;
         self.f.write_str(")")?;
         for (position, region) in op.regions.iter().enumerate() {
             self.f.write_str(if position == 0 { " ({\n" } else { ", {\n" })?;
-            self.region(region, indent)?;
+            let is_manual = matches!(op.kind, OpKind::Sharding(_));
+            self.region(region, if is_manual { "sdy.return" } else { "stablehlo.return" }, indent)?;
         }
         if !op.regions.is_empty() {
             self.f.write_str(")")?;
@@ -196,13 +250,13 @@ impl<'a> Printer<'a, '_> {
         }
     }
 
-    fn region(&mut self, region: &'a Region, indent: usize) -> fmt::Result {
+    fn region(&mut self, region: &'a Region, terminator: &str, indent: usize) -> fmt::Result {
         if !region.parameters.is_empty() {
             write!(self.f, "{:indent$}^bb0(", "")?;
             self.parameters(&region.parameters, &[])?;
             self.f.write_str("):\n")?;
         }
-        self.block(region, "stablehlo.return", indent + 2)?;
+        self.block(region, terminator, indent + 2)?;
         write!(self.f, "{:indent$}}}", "")
     }
 }

@@ -3,25 +3,28 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
+use super::Reader;
 use super::cursor::{unescape, unescape_text};
 use super::dense::integer;
-use super::{Reader, Symbol};
 use crate::diagnostic::{Result, bail, ensure};
 use crate::limits::MAX_RANK;
 use crate::{Diagnostic, Dims, ElementClass, FunctionId, Literal, Types};
 
+#[derive(Clone)]
 pub(super) enum Attribute<'t> {
     /// Integers, and `true` and `false` as 1 and 0.
     Integer(i64),
     Float(f64),
     /// With its escapes unread.
     String(&'t str),
+    /// A string of bytecode, which has no escapes.
+    Bytes(&'t [u8]),
     /// A member of an enumeration, or a scalar type.
     Word(&'t str),
     Symbol(FunctionId),
     List(Vec<Attribute<'t>>),
     /// A dictionary or a dialect's structure, and its text.
-    Fields(Attributes<'t>, &'t str),
+    Fields(Attributes<'t>, Cow<'t, str>),
     Dense(Box<Literal>),
     /// The results of a function type.
     Signature(Box<Types>),
@@ -31,20 +34,30 @@ pub(super) enum Attribute<'t> {
 }
 
 /// Named attributes. A name to look up may be `generic|pretty`, for the two ways to write it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Attributes<'t>(Vec<(&'t str, Attribute<'t>)>);
 
+impl<'t> From<Attributes<'t>> for Attribute<'t> {
+    fn from(fields: Attributes<'t>) -> Self {
+        Self::Fields(fields, Cow::default())
+    }
+}
+
 impl<'t> Attribute<'t> {
-    fn resolved(&self) -> &Self {
+    pub fn structure<const N: usize>(fields: [(&'t str, Self); N]) -> Self {
+        Attributes(fields.into()).into()
+    }
+
+    pub fn resolved(&self) -> &Self {
         if let Self::Alias(aliased) = self { aliased } else { self }
     }
 
-    /// Appends the integers of nested lists and of small constants, or returns `None`.
-    fn flatten(&self, integers: &mut Vec<i64>) -> Option<()> {
+    /// Appends the integers of nested lists and of constants, unless there are more than `most`.
+    fn flatten(&self, integers: &mut Vec<i64>, most: usize) -> Option<()> {
         match self.resolved() {
             Self::Integer(value) => integers.push(*value),
-            Self::List(items) => items.iter().try_for_each(|item| item.flatten(integers))?,
-            Self::Dense(literal) if literal.shape().element_count() <= 2 * MAX_RANK => {
+            Self::List(items) => items.iter().try_for_each(|item| item.flatten(integers, most))?,
+            Self::Dense(literal) if literal.shape().element_count() <= most => {
                 let element = literal.shape().element();
                 if !element.is_integer() && element.class() != ElementClass::Pred {
                     return None;
@@ -54,13 +67,21 @@ impl<'t> Attribute<'t> {
             }
             _ => return None,
         }
-        (integers.len() <= 2 * MAX_RANK).then_some(())
+        (integers.len() <= most).then_some(())
     }
 }
 
 impl<'t> Attributes<'t> {
     pub fn push(&mut self, name: &'t str, value: Attribute<'t>) {
         self.0.push((name, value));
+    }
+
+    pub fn append(&mut self, mut others: Self) {
+        self.0.append(&mut others.0);
+    }
+
+    pub fn find_mut(&mut self, name: &str) -> Option<&mut Attribute<'t>> {
+        self.0.iter_mut().find(|(key, _)| *key == name).map(|(_, value)| value)
     }
 
     pub fn find(&self, names: &str) -> Option<&Attribute<'t>> {
@@ -114,8 +135,12 @@ impl<'t> Attributes<'t> {
     }
 
     pub fn integers(&self, names: &str) -> Result<Vec<i64>> {
+        self.integers_up_to(names, 2 * MAX_RANK)
+    }
+
+    pub fn integers_up_to(&self, names: &str, most: usize) -> Result<Vec<i64>> {
         let mut integers = Vec::new();
-        match self.find(names).and_then(|value| value.flatten(&mut integers)) {
+        match self.find(names).and_then(|value| value.flatten(&mut integers, most)) {
             Some(()) => Ok(integers),
             None => Err(self.wrong(names, "a list of integers for the axes")),
         }
@@ -132,27 +157,30 @@ impl<'t> Attributes<'t> {
     }
 
     pub fn choice<T>(&self, names: &str, from_name: fn(&str) -> Option<T>) -> Result<T> {
-        match self.find(names) {
-            Some(Attribute::Word(word) | Attribute::String(word)) => match from_name(word) {
-                Some(choice) => Ok(choice),
-                None => bail!("`{word}` is no {}", names.split('|').next().unwrap_or(names)),
-            },
-            _ => Err(self.wrong(names, "a name")),
+        let word = match self.find(names) {
+            Some(Attribute::Word(word)) => Cow::from(*word),
+            _ => self.text(names).map_err(|_| self.wrong(names, "a name"))?,
+        };
+        match from_name(&word) {
+            Some(choice) => Ok(choice),
+            None => bail!("`{word}` is no {}", names.split('|').next().unwrap_or(names)),
         }
     }
 
     pub fn text(&self, names: &str) -> Result<Cow<'t, str>> {
         match self.find(names) {
             Some(Attribute::String(raw)) => unescape_text(raw),
+            Some(Attribute::Bytes(bytes)) => Ok(String::from_utf8_lossy(bytes)),
             _ => Err(self.wrong(names, "a string")),
         }
     }
 
     /// A string's bytes or a dictionary's text, empty if it is absent.
-    pub fn bytes(&self, names: &str) -> Result<Cow<'t, [u8]>> {
+    pub fn bytes(&self, names: &str) -> Result<Cow<'_, [u8]>> {
         match self.find(names) {
             None => Ok(Cow::default()),
             Some(Attribute::String(raw)) => unescape(raw),
+            Some(&Attribute::Bytes(bytes)) => Ok(bytes.into()),
             Some(Attribute::Fields(_, text)) => Ok(text.as_bytes().into()),
             Some(_) => Err(self.wrong(names, "a string or a dictionary")),
         }
@@ -243,6 +271,9 @@ impl<'t> Reader<'t> {
             }
             b'{' => self.fields_attribute(b'}')?,
             b'<' => self.fields_attribute(b'>')?,
+            b'(' if self.cursor.bytes().get(1).is_some_and(u8::is_ascii_digit) => {
+                self.sub_axis()?
+            }
             b'(' => {
                 self.cursor.advance(1);
                 self.types_until(b')')?;
@@ -290,7 +321,7 @@ impl<'t> Reader<'t> {
         let (start, mut fields) = (self.cursor.rest(), Attributes::default());
         self.cursor.advance(1);
         self.nested(|reader| reader.entries(close, &mut fields))?;
-        Ok(Attribute::Fields(fields, self.cursor.since(start)))
+        Ok(Attribute::Fields(fields, self.cursor.since(start).into()))
     }
 
     fn dialect_attribute(&mut self) -> Result<Attribute<'t>> {
@@ -312,7 +343,7 @@ impl<'t> Reader<'t> {
                 if self.cursor.eat_word("raw") {
                     let mut fields = Attributes::default();
                     self.nested(|reader| reader.entries(b'>', &mut fields))?;
-                    return Ok(Attribute::Fields(fields, ""));
+                    return Ok(fields.into());
                 }
                 let axes = self.convolution_axes()?;
                 self.cursor.expect(b'>')?;
@@ -323,9 +354,31 @@ impl<'t> Reader<'t> {
             | "#stablehlo.dot_algorithm"
             | "#stablehlo.gather"
             | "#stablehlo.scatter"
+            | "#stablehlo.replica_group_mesh_axes"
+            | "#stablehlo.mesh"
+            | "#stablehlo.mesh_axis"
+            | "#stablehlo.axis_ref"
             | "#stablehlo.channel_handle" => self.fields_attribute(b'>'),
+            "#sdy.mesh" => self.mesh(),
+            "#sdy.sharding" => self.sharding(),
+            "#sdy.sharding_per_value" => self.in_angle_brackets(Self::shardings),
+            "#sdy" if self.cursor.bytes().starts_with(b"<manual_axes") => {
+                self.in_angle_brackets(|reader| {
+                    reader.cursor.expect_word("manual_axes")?;
+                    reader.mesh_axes()
+                })
+            }
             _ => self.opaque_attribute(),
         }
+    }
+
+    fn in_angle_brackets(
+        &mut self,
+        read: fn(&mut Self) -> Result<Attribute<'t>>,
+    ) -> Result<Attribute<'t>> {
+        self.cursor.expect(b'<')?;
+        let attribute = read(self)?;
+        self.cursor.expect(b'>').map(|()| attribute)
     }
 
     /// Reads `[b, 0, f]x[0, i, o]->[b, 0, f]` as, for each tensor, the axes that have its two
@@ -356,7 +409,7 @@ impl<'t> Reader<'t> {
             let axes = roles.into_iter().map(|(_, axis)| Attribute::Integer(axis));
             fields.push(name, Attribute::List(axes.collect()));
         }
-        Ok(Attribute::Fields(fields, ""))
+        Ok(fields.into())
     }
 
     /// Reads `@name` or `@"name"`, with its escapes unread.
@@ -370,13 +423,6 @@ impl<'t> Reader<'t> {
 
     pub(super) fn symbol(&mut self) -> Result<FunctionId> {
         let name = unescape_text(self.symbol_name()?)?;
-        Ok(self.intern(name))
-    }
-
-    pub(super) fn intern(&mut self, name: Cow<'t, str>) -> FunctionId {
-        let entry = self.symbol_ids.entry(name);
-        *entry.or_insert_with_key(|name| {
-            self.symbols.push(Symbol { name: name.clone(), definition: None })
-        })
+        Ok(self.assembly.intern(name))
     }
 }

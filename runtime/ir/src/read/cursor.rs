@@ -27,7 +27,7 @@ const IS_WORD_BYTE: [bool; 256] = {
 impl<'t> Cursor<'t> {
     pub fn new(text: &'t str) -> Self {
         let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\0', '\x1a']);
-        let mut cursor = Self { text, position: 0, located: (0, Location { line: 1, column: 1 }) };
+        let mut cursor = Self { text, position: 0, located: (0, Location::START) };
         cursor.advance(0);
         cursor
     }

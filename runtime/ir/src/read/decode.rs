@@ -9,15 +9,18 @@ use crate::limits::MAX_TEXT_BYTES;
 pub(super) const HOW_TO_EXPORT: &str = "export StableHLO text with \
     `jax.jit(f).lower(*args).as_text()` or `jax.export.export(jax.jit(f))(*args).mlir_module()`";
 
-pub(super) fn text(source: &[u8]) -> Result<Cow<'_, str>> {
+pub(super) fn check_size(source: &[u8]) -> Result<()> {
     if source.len() > MAX_TEXT_BYTES {
         return Err(Diagnostic::too_large(format!(
             "the program's {} bytes are past the limit of 2 GiB; pass large constants as arguments",
             source.len()
         )));
     }
+    Ok(())
+}
+
+pub(super) fn text(source: &[u8]) -> Result<Cow<'_, str>> {
     let text = match source {
-        [b'M', b'L', 0xEF, b'R', ..] => return Err(other_format("MLIR bytecode")),
         [0x1F, 0x8B, ..] | [b'P', b'K', 3, 4, ..] | [0x28, 0xB5, 0x2F, 0xFD, ..] => {
             bail!("this is a compressed file, not StableHLO text; unpack it first")
         }

@@ -1,5 +1,7 @@
 //! The values of constants.
 
+use std::borrow::Cow;
+
 use rustc_hash::FxHashMap;
 
 use super::Reader;
@@ -16,9 +18,9 @@ impl<'t> Reader<'t> {
         self.cursor.skip_group()?;
         let shape = self.constant_type()?;
         let after = std::mem::replace(&mut self.cursor, values);
-        let bytes = dense_values(&mut self.cursor, &shape)?;
+        let literal = dense_values(&mut self.cursor, shape)?;
         self.cursor = after;
-        Ok(literal(shape, &bytes))
+        Ok(literal)
     }
 
     /// Reads what follows `dense_resource`: `<name> : type`.
@@ -32,8 +34,7 @@ impl<'t> Reader<'t> {
         };
         self.cursor.expect(b'>')?;
         let shape = self.constant_type()?;
-        let bytes = hexadecimal(digits, &shape)?;
-        Ok(literal(shape, &bytes))
+        hexadecimal(digits, shape)
     }
 
     fn constant_type(&mut self) -> Result<Shape> {
@@ -50,7 +51,7 @@ fn literal(shape: Shape, bytes: &[u8]) -> Literal {
     Literal::new(shape, bytes)
 }
 
-fn elided() -> Diagnostic {
+pub(super) fn elided() -> Diagnostic {
     Diagnostic::invalid(
         "this constant's values were elided when the program was printed; print it again without \
          `large_elements_limit` or `--mlir-elide-elementsattrs-if-larger`, as \
@@ -76,22 +77,25 @@ fn index_resources(text: &str) -> FxHashMap<&str, &str> {
     resources
 }
 
-fn dense_values(cursor: &mut Cursor<'_>, shape: &Shape) -> Result<Vec<u8>> {
+fn dense_values(cursor: &mut Cursor<'_>, shape: Shape) -> Result<Literal> {
     cursor.expect(b'<')?;
     let mut bytes = Vec::new();
     match cursor.peek() {
         b'>' => {
             ensure!(shape.element_count() == 0, "a constant of type {shape} has no values");
         }
-        b'"' => match cursor.raw_string()?.strip_prefix("0x") {
-            Some(digits) => bytes = hexadecimal(digits, shape)?,
-            None => bail!("a constant's string must start with `0x`"),
-        },
-        b'[' => nested_values(cursor, shape, 0, &mut bytes)?,
+        b'"' => {
+            let Some(digits) = cursor.raw_string()?.strip_prefix("0x") else {
+                bail!("a constant's string must start with `0x`")
+            };
+            let literal = hexadecimal(digits, shape)?;
+            return cursor.expect(b'>').map(|()| literal);
+        }
+        b'[' => nested_values(cursor, &shape, 0, &mut bytes)?,
         _ => element(cursor, shape.element(), &mut bytes)?,
     }
     cursor.expect(b'>')?;
-    Ok(bytes)
+    Ok(literal(shape, &bytes))
 }
 
 fn nested_values(
@@ -171,18 +175,20 @@ pub(super) fn integer(text: &str) -> Option<i128> {
     Some(sign * i128::from(magnitude.ok()?))
 }
 
-/// Decodes the bytes of every element, or of one that stands for all.
-fn hexadecimal(digits: &str, shape: &Shape) -> Result<Vec<u8>> {
+fn hexadecimal(digits: &str, shape: Shape) -> Result<Literal> {
     let (pairs, odd) = digits.as_bytes().as_chunks();
     // Not `all`: without an early exit the loop is vectorized.
     let valid =
         digits.bytes().fold(odd.is_empty(), |valid, digit| valid & digit.is_ascii_hexdigit());
     ensure!(valid, "a constant's string must hold pairs of hexadecimal digits");
-    let mut bytes: Vec<u8> = pairs.iter().map(|&[high, low]| hex_byte(high, low)).collect();
+    from_raw_bytes(shape, pairs.iter().map(|&[high, low]| hex_byte(high, low)).collect())
+}
 
+/// A constant from MLIR's bytes for every element, or for one that stands for all.
+pub(super) fn from_raw_bytes(shape: Shape, mut bytes: Cow<'_, [u8]>) -> Result<Literal> {
     let (element, count) = (shape.element(), shape.element_count());
     if element == ElementType::Pred && bytes.len() != count && bytes.len() == count.div_ceil(8) {
-        // Older printers pack eight booleans into a byte.
+        // Bytecode and older printers pack eight booleans into a byte.
         bytes = (0..count).map(|position| (bytes[position / 8] >> (position % 8)) & 1).collect();
     }
     ensure!(
@@ -192,9 +198,9 @@ fn hexadecimal(digits: &str, shape: &Shape) -> Result<Vec<u8>> {
         bytes.len()
     );
     match element.bits() {
-        1 => bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0)),
-        bits @ ..8 => bytes.iter_mut().for_each(|byte| *byte &= (1 << bits) - 1),
+        1 => bytes.to_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0)),
+        bits @ ..8 => bytes.to_mut().iter_mut().for_each(|byte| *byte &= (1 << bits) - 1),
         _ => {}
     }
-    Ok(bytes)
+    Ok(literal(shape, &bytes))
 }

@@ -11,6 +11,7 @@ use crate::{Builder, Diagnostic, OpKind, Values};
 
 type Rewrite = fn(Statement<'_>, &mut Builder) -> Result<Values>;
 
+#[derive(Clone)]
 pub(super) enum Meaning {
     /// An op without attributes.
     Op(OpKind),
@@ -23,22 +24,15 @@ pub(super) enum Meaning {
     /// A binary op whose operands are broadcast first.
     Broadcasting(OpKind),
     BatchNorm(BatchNormKind),
+    /// Gives its operand a sharding.
+    Constraint,
+    ManualComputation,
     CustomCall,
     DotGeneral,
     Return,
 }
 
 impl Meaning {
-    pub fn assumes_one_device(&self, statement: &Statement<'_>) -> bool {
-        match self {
-            Self::OnOneDevice(_) => true,
-            Self::CustomCall => statement.attributes.text("call_target_name").is_ok_and(|name| {
-                name.starts_with("SPMD") || rewrite::is_asynchronous_collective(&name)
-            }),
-            _ => false,
-        }
-    }
-
     /// Adds the ops that a statement stands for, and gives its results.
     pub fn emit(self, statement: Statement<'_>, builder: &mut Builder) -> Result<Values> {
         let kind = match self {
@@ -48,6 +42,8 @@ impl Meaning {
             Self::Rewrite(rewrite) | Self::OnOneDevice(rewrite) => {
                 return checked(rewrite, statement, builder);
             }
+            Self::Constraint => return checked(|op, _| Ok(op.operands), statement, builder),
+            Self::ManualComputation => return checked(rewrite::computation, statement, builder),
             Self::CustomCall => return checked(rewrite::custom_call, statement, builder),
             Self::DotGeneral => return algorithm::dot_general(statement, builder),
             Self::Broadcasting(kind) => return legacy::broadcasting(kind, statement, builder),
@@ -58,7 +54,11 @@ impl Meaning {
 }
 
 /// Runs a rewrite, and holds its results to the types that the text gives them.
-fn checked(rewrite: Rewrite, statement: Statement<'_>, builder: &mut Builder) -> Result<Values> {
+pub(super) fn checked(
+    rewrite: Rewrite,
+    statement: Statement<'_>,
+    builder: &mut Builder,
+) -> Result<Values> {
     let stated = statement.result_types.clone();
     let results = rewrite(statement, builder)?;
     let types = results.iter().map(|&value| builder.type_of(value).clone()).collect();
@@ -152,10 +152,7 @@ fn stablehlo(name: &str) -> Option<Meaning> {
         "if" => Op(OpKind::If),
         "case" => Op(OpKind::Case),
         "return" => Meaning::Return,
-        "composite" => Read(|op, _| {
-            let name = op.attributes.text("name")?.into_owned();
-            Ok(OpKind::Composite { name, decomposition: op.attributes.symbol("decomposition")? })
-        }),
+        "composite" => Rewrite(rewrite::composite),
         "tuple" => Op(OpKind::Tuple),
         "get_tuple_element" => {
             Read(|op, _| Ok(OpKind::GetTupleElement { index: op.attributes.size("index")? }))
@@ -210,7 +207,7 @@ fn stablehlo(name: &str) -> Option<Meaning> {
 }
 
 fn other_dialect(name: &str) -> Option<Meaning> {
-    use Meaning::{Broadcasting, OnOneDevice, Op, Read, Rewrite};
+    use Meaning::{Broadcasting, Op, Read, Rewrite};
     Some(match name {
         "return" | "func.return" | "sdy.return" => Meaning::Return,
         "call" | "func.call" => Read(|op, _| op.attributes.symbol("callee").map(OpKind::Call)),
@@ -226,22 +223,25 @@ fn other_dialect(name: &str) -> Option<Meaning> {
             Rewrite(|op, builder| legacy::broadcasting(read::compare(&op, builder)?, op, builder))
         }
 
-        "sdy.sharding_constraint"
-        | "sdy.reshard"
+        "builtin.unrealized_conversion_cast"
+        | "unrealized_conversion_cast"
         | "sdy.propagation_barrier"
-        | "sdy.data_flow_edge"
         | "sdy.func_data_flow_edge" => Rewrite(|op, _| Ok(op.operands)),
         "sdy.sharding_group" => Rewrite(|_, _| Ok(Values::new())),
         "sdy.named_computation" => Rewrite(rewrite::computation),
-        "sdy.manual_computation" => OnOneDevice(rewrite::computation),
-        "sdy.all_gather"
+        "sdy.manual_computation" => Meaning::ManualComputation,
+        // Shardy's collectives take and give whole tensors, and change only their shardings.
+        "sdy.sharding_constraint"
+        | "sdy.reshard"
+        | "sdy.data_flow_edge"
+        | "sdy.all_gather"
         | "sdy.all_reduce"
         | "sdy.all_slice"
         | "sdy.all_to_all"
         | "sdy.collective_permute"
         | "sdy.reduce_scatter"
         | "sdy.replicated_to_unreduced"
-        | "sdy.sharded_to_unreduced" => OnOneDevice(|op, _| Ok(op.operands)),
+        | "sdy.sharded_to_unreduced" => Meaning::Constraint,
 
         _ => match name.strip_prefix("chlo.broadcast_") {
             Some(op) => Broadcasting(

@@ -1,13 +1,16 @@
-//! Reads StableHLO's text.
+//! Reads StableHLO's text and its [`bytecode`].
 //!
-//! One pass turns each op, pretty or generic, into a [`Statement`] of operands and attributes.
+//! One pass turns each op, in whichever form, into a [`Statement`] of operands and attributes.
 //! [`meaning`] then says what the statement becomes: usually one op, sometimes several or none.
 
 mod algorithm;
+mod assembly;
 mod attribute;
+mod bytecode;
 mod cursor;
 mod decode;
 mod dense;
+mod hlo_sharding;
 mod legacy;
 mod meaning;
 mod op_attributes;
@@ -16,58 +19,47 @@ mod ragged;
 mod region;
 mod rewrite;
 mod scan;
+mod sharding;
+mod sharding_syntax;
 mod structure;
 mod types;
 
-use std::borrow::Cow;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use self::assembly::Assembly;
 use self::attribute::{Attribute, Attributes};
+pub use self::bytecode::{OLDEST_STABLEHLO_VERSION, STABLEHLO_VERSION};
 use self::cursor::Cursor;
 use self::region::Scope;
 use crate::diagnostic::{Result, bail};
 use crate::limits::{MAX_NESTING, too_deep};
-use crate::{
-    Builder, Function, FunctionId, IdMap, Location, Module, Region, Shape, Type, Types, Values,
-};
+use crate::{Builder, Module, Region, Shape, Type, Types, Values};
 
-/// Reads a program from text in UTF-8, UTF-16 or UTF-32. It still has to pass [`crate::verify`].
+/// Reads a program from a portable artifact, or from text in UTF-8, UTF-16 or UTF-32. It still has
+/// to pass [`crate::verify`].
 pub fn parse(source: &[u8]) -> Result<Module> {
+    decode::check_size(source)?;
+    if source.starts_with(bytecode::MAGIC) {
+        return bytecode::parse(source);
+    }
     let text = decode::text(source)?;
     let mut reader = Reader { cursor: Cursor::new(&text), ..Reader::default() };
     reader.file().map_err(|error| error.at(reader.cursor.locate()))?;
-    reader.into_module()
+    reader.assembly.into_module()
 }
 
 #[derive(Default)]
 struct Reader<'t> {
     cursor: Cursor<'t>,
     depth: usize,
-    op_count: usize,
     attribute_aliases: FxHashMap<&'t str, Rc<Attribute<'t>>>,
     type_aliases: FxHashMap<&'t str, Type>,
     /// The hexadecimal data at the end of the file, indexed when first needed.
     resources: Option<FxHashMap<&'t str, &'t str>>,
-
-    module_name: String,
-    module_attributes: Attributes<'t>,
-    /// Symbols are numbered as they are mentioned, and renumbered when all are defined.
-    symbols: IdMap<FunctionId, Symbol<'t>>,
-    symbol_ids: FxHashMap<Cow<'t, str>, FunctionId>,
-    functions: IdMap<FunctionId, Function>,
-    public_functions: Vec<FunctionId>,
-    /// The first op whose reading assumed that the program runs on one device.
-    first_collective: Option<(&'t str, Location)>,
-
-    builder: Builder,
+    assembly: Assembly<'t>,
     scope: Scope<'t>,
-}
-
-struct Symbol<'t> {
-    name: Cow<'t, str>,
-    definition: Option<FunctionId>,
 }
 
 /// An op as it is written.

@@ -22,6 +22,12 @@ impl<'t> Reader<'t> {
             "stablehlo.reduce" => self.reduce(statement),
             "chlo.scan" => self.scan(statement),
             "sdy.manual_computation" | "sdy.named_computation" => self.computation(statement),
+            "builtin.unrealized_conversion_cast" | "unrealized_conversion_cast" => {
+                self.pretty_return(statement)?;
+                self.cursor.expect_word("to")?;
+                statement.result_types = self.bare_types()?;
+                self.dictionary(&mut statement.attributes)
+            }
             "stablehlo.optimization_barrier" if self.cursor.eat_text("()") => Ok(()),
             _ => {
                 if name.starts_with("sdy.") {
@@ -197,8 +203,8 @@ impl<'t> Reader<'t> {
         let reducer = if let Some(name) = applied {
             let Meaning::Op(kind) = meaning(name)? else { bail!("`{name}` cannot be applied") };
             let scalar = Type::from(Shape::scalar(statement.result_shape()?.element()));
-            self.builder.location = self.cursor.locate();
-            self.builder.region_of(kind, &[scalar.clone(), scalar.clone()], &[scalar])
+            self.assembly.builder.location = self.cursor.locate();
+            self.assembly.builder.region_of(kind, &[scalar.clone(), scalar.clone()], &[scalar])
         } else {
             self.cursor.expect_word("reducer")?;
             let (mut firsts, mut seconds) = (Vec::new(), Vec::new());
@@ -232,19 +238,6 @@ impl<'t> Reader<'t> {
         statement.regions.push(self.generic_region()?);
         statement.result_types = self.signature(&statement.operands, 0)?;
         Ok(())
-    }
-
-    /// Reads the operands of a Shardy op, and passes the shardings around them.
-    fn sharding_clauses(&mut self, statement: &mut Statement<'t>) -> Result<()> {
-        loop {
-            match self.cursor.peek() {
-                b':' | b'(' => return Ok(()),
-                b'%' => statement.operands.push(self.operand()?),
-                b'<' | b'[' | b'{' => self.cursor.skip_group()?,
-                b'=' => self.cursor.advance(1),
-                _ => drop(self.cursor.word("a sharding or `:`")?),
-            }
-        }
     }
 
     /// Reads `<"name">(operands) shardings (parameters) {...} : types`.

@@ -10,7 +10,6 @@ use super::attribute::Attributes;
 use super::meaning::{Meaning, meaning};
 use super::{Reader, Statement};
 use crate::diagnostic::{Result, bail, ensure};
-use crate::limits::{MAX_OPS, too_many_ops};
 use crate::{Location, Region, Type, Types, ValueId, Values};
 
 /// The names that are visible. Each stands for one or more values.
@@ -76,10 +75,10 @@ impl<'t> Reader<'t> {
             }
             self.cursor.expect(b':')?;
         }
-        let (outer_names, open) = (self.scope.names.len(), self.builder.open_region());
+        let (outer_names, open) = (self.scope.names.len(), self.assembly.builder.open_region());
         let mut values = Values::new();
         for (name, value_type) in parameters {
-            let value = self.builder.parameter(value_type);
+            let value = self.assembly.builder.parameter(value_type);
             self.scope.define(name, &[value]).map_err(|error| error.at(self.cursor.locate()))?;
             values.push(value);
         }
@@ -96,7 +95,7 @@ impl<'t> Reader<'t> {
             return Err(self.cursor.unexpected("`}` after the return"));
         }
         self.scope.keep_oldest(outer_names);
-        Ok(self.builder.close_region(open, values, results))
+        Ok(self.assembly.builder.close_region(open, values, results))
     }
 
     /// Reads one op. If it is a return, gives what it returns.
@@ -124,7 +123,7 @@ impl<'t> Reader<'t> {
         if matches!(meaning, Meaning::Return) && names.is_empty() {
             return Ok(Some(statement.operands));
         }
-        let defined = self.define_results(name, meaning, statement, &names, location);
+        let defined = self.define_results(meaning, statement, &names, location);
         defined.map(|()| None).map_err(|error| error.in_op(name, location))
     }
 
@@ -144,21 +143,12 @@ impl<'t> Reader<'t> {
 
     fn define_results(
         &mut self,
-        name: &'t str,
         meaning: Meaning,
         statement: Statement<'t>,
         names: &[(&'t str, usize)],
         location: Location,
     ) -> Result<()> {
-        self.op_count += 1;
-        if self.op_count > MAX_OPS {
-            return Err(too_many_ops());
-        }
-        if meaning.assumes_one_device(&statement) {
-            self.first_collective.get_or_insert((name, location));
-        }
-        self.builder.location = location;
-        let results = meaning.emit(statement, &mut self.builder)?;
+        let results = self.assembly.emit(meaning, statement, location)?;
         let count = names.iter().fold(0_usize, |sum, (_, count)| sum.saturating_add(*count));
         ensure!(
             names.is_empty() || count == results.len(),
@@ -259,7 +249,9 @@ impl<'t> Reader<'t> {
     }
 
     fn check_operand(&self, operands: &[ValueId], position: usize, stated: &Type) -> Result<()> {
-        if let Some(actual) = operands.get(position).map(|&value| self.builder.type_of(value)) {
+        if let Some(actual) =
+            operands.get(position).map(|&value| self.assembly.builder.type_of(value))
+        {
             ensure!(
                 actual.is_compatible(stated),
                 "operand {position} is {actual}, but is used as {stated}"

@@ -5,8 +5,8 @@ use super::attribute::Attribute;
 use crate::diagnostic::{Result, bail, ensure};
 use crate::op::{CustomCall, DynamicOp, RngAlgorithm, SliceRange, SpecialOp, UnaryOp};
 use crate::{
-    Builder, Diagnostic, ElementClass, ElementType, FunctionId, Literal, OpKind, Shape, Type,
-    ValueId, Values,
+    Builder, DYNAMIC, Diagnostic, ElementClass, ElementType, FunctionId, Literal, OpKind, Shape,
+    Type, ValueId, Values,
 };
 
 /// Adds a statement as one op, after converting any operands that the op would widen itself.
@@ -135,7 +135,27 @@ fn zeros(op: &Statement<'_>, builder: &mut Builder) -> Result<Values> {
     Ok(Values::from_slice(&[splat(op.result_shape()?, 0, builder)?]))
 }
 
-/// On one device, a manual, named or asynchronous computation is just its body.
+/// A portable artifact has CHLO's ops as composites. One with the types of our own op becomes that.
+pub(super) fn composite(op: Statement<'_>, builder: &mut Builder) -> Result<Values> {
+    let (name, decomposition) =
+        (op.attributes.text("name")?, op.attributes.symbol("decomposition")?);
+    let own = name.strip_prefix("chlo.").and_then(|name| match (name, op.result_types.first()?) {
+        ("top_k", Type::Tensor(values)) => {
+            values.dims().last().filter(|&&k| k != DYNAMIC).map(|&k| OpKind::TopK { k })
+        }
+        _ => SpecialOp::from_name(name).map(OpKind::Special),
+    });
+    if let Some(Ok(results)) =
+        own.map(|kind| builder.add(kind, &op.operands, Vec::new(), &op.result_types))
+    {
+        return Ok(results);
+    }
+    // Any regions only describe it, since the decomposition is not given them.
+    let kind = OpKind::Composite { name: name.into_owned(), decomposition };
+    Ok(builder.push(kind, &op.operands, Vec::new(), op.result_types))
+}
+
+/// A named or asynchronous computation is just its body, and so is a manual one on one partition.
 pub(super) fn computation(mut op: Statement<'_>, builder: &mut Builder) -> Result<Values> {
     let (Some(body), []) = (op.regions.pop(), &op.regions[..]) else {
         bail!("there must be one region")
@@ -149,9 +169,7 @@ pub(super) fn computation(mut op: Statement<'_>, builder: &mut Builder) -> Resul
     for (&parameter, &operand) in body.parameters.iter().zip(&op.operands) {
         let (part, whole) = (builder.type_of(parameter), builder.type_of(operand));
         if part != whole {
-            return Err(Diagnostic::unsupported(format!(
-                "only one device is supported, and this splits {whole} into parts of {part}"
-            )));
+            bail!("this splits {whole} into parts of {part}, but the program has one partition");
         }
     }
     Ok(builder.inline(body, &op.operands))

@@ -2,20 +2,12 @@
 
 use std::rc::Rc;
 
+use super::Reader;
+use super::assembly::Header;
 use super::attribute::{Attribute, Attributes};
-use super::cursor::unescape_text;
-use super::decode::{HOW_TO_EXPORT, other_format};
-use super::{Reader, Symbol};
-use crate::diagnostic::{Commas, Result, bail, ensure};
-use crate::{Diagnostic, Donation, FunctionId, Id, IdMap, Location, Module, Region, Type, Types};
-
-/// What a function says of itself, in either syntax.
-struct Header {
-    symbol: FunctionId,
-    is_public: bool,
-    result_types: Types,
-    donations: Vec<(usize, Donation)>,
-}
+use super::decode::other_format;
+use crate::diagnostic::Result;
+use crate::{Diagnostic, Location, Region, Type};
 
 impl<'t> Reader<'t> {
     pub(super) fn file(&mut self) -> Result<()> {
@@ -26,7 +18,7 @@ impl<'t> Reader<'t> {
                 b'!' => self.type_alias()?,
                 b'{' if self.cursor.bytes().starts_with(b"{-#") => self.cursor.skip_group()?,
                 _ if self.cursor.eat_word("HloModule") || self.cursor.eat_word("ENTRY") => {
-                    return Err(other_format("HLO text").at(Location { line: 1, column: 1 }));
+                    return Err(other_format("HLO text").at(Location::START));
                 }
                 _ if has_module => return Err(self.cursor.unexpected("nothing after the module")),
                 _ => has_module = self.module()?,
@@ -69,16 +61,20 @@ impl<'t> Reader<'t> {
             if self.cursor.eat_word("attributes") {
                 self.dictionary(&mut attributes)?;
             }
-            self.members()?;
+            self.members(&attributes)?;
         } else if self.cursor.eat_text("\"builtin.module\"") {
-            self.generic_definition(&mut attributes, Self::members)?;
+            // The attributes follow the body, whose meaning depends on them.
+            let skip_body = |reader: &mut Self| {
+                let body = reader.cursor.clone();
+                reader.cursor.skip_group().map(|()| body)
+            };
+            let body = self.generic_definition(&mut attributes, skip_body)?;
+            let end = std::mem::replace(&mut self.cursor, body);
+            self.members(&attributes)?;
+            self.cursor = end;
         } else {
             return self.member("`module` or `func.func`").map(|()| false);
         }
-        if attributes.has("sym_name") {
-            self.module_name = attributes.text("sym_name")?.into_owned();
-        }
-        self.module_attributes = attributes;
         self.cursor.skip_location().map(|()| true)
     }
 
@@ -99,7 +95,11 @@ impl<'t> Reader<'t> {
         Ok(body)
     }
 
-    fn members(&mut self) -> Result<()> {
+    fn members(&mut self, module: &Attributes<'t>) -> Result<()> {
+        self.assembly.describe(module)?;
+        if self.assembly.is_partitioned() {
+            self.look_ahead_for_meshes();
+        }
         self.cursor.expect(b'{')?;
         while !self.cursor.eat(b'}') {
             self.member("`func.func` or `}`")?;
@@ -111,23 +111,13 @@ impl<'t> Reader<'t> {
         let location = self.cursor.locate();
         if self.cursor.eat_word("func.func") || self.cursor.eat_word("func") {
             let (header, body) = self.pretty_function()?;
-            self.define(header, body, location).map_err(|error| error.at(location))?;
+            self.assembly.define(header, body, location).map_err(|error| error.at(location))?;
         } else if self.cursor.eat_text("\"func.func\"") {
             let mut attributes = Attributes::default();
             let body = self.generic_definition(&mut attributes, Self::generic_region)?;
-            let header = self.generic_header(&attributes).map_err(|error| error.at(location))?;
-            self.define(header, body, location).map_err(|error| error.at(location))?;
-        } else if self.cursor.eat_word("sdy.mesh") {
-            self.symbol_name()?;
-            self.cursor.expect(b'=')?;
-            self.cursor.skip_group()?;
-            self.dictionary(&mut Attributes::default())?;
-        } else if self.cursor.eat_text("\"sdy.mesh\"") {
-            while self.cursor.peek() != b':' {
-                self.cursor.skip_group()?;
-            }
-            self.signature(&[], 0)?;
-        } else {
+            let header = self.assembly.header(&attributes).map_err(|error| error.at(location))?;
+            self.assembly.define(header, body, location).map_err(|error| error.at(location))?;
+        } else if !self.mesh_definition()? {
             return Err(self.cursor.unexpected(expected));
         }
         self.cursor.skip_location()
@@ -136,122 +126,31 @@ impl<'t> Reader<'t> {
     fn pretty_function(&mut self) -> Result<(Header, Region)> {
         let is_private = self.cursor.eat_word("private") || self.cursor.eat_word("nested");
         self.cursor.eat_word("public");
-        let symbol = self.symbol()?;
-        let (mut parameters, mut donations) = (Vec::new(), Vec::new());
+        let mut header = Header::new(self.symbol()?, !is_private);
+        let mut parameters = Vec::new();
         self.cursor.expect(b'(')?;
         self.list(b')', |reader| {
             let (parameter, attributes) = reader.parameter()?;
-            donations.extend(donation(&attributes)?.map(|donation| (parameters.len(), donation)));
             parameters.push(parameter);
-            Ok(())
+            reader.assembly.annotate_parameter(&mut header, parameters.len() - 1, &attributes)
         })?;
 
-        let mut result_types = Types::new();
         if self.cursor.eat_text("->") {
             if self.cursor.eat(b'(') {
                 self.list(b')', |reader| {
-                    result_types.push(reader.value_type()?);
-                    reader.dictionary(&mut Attributes::default())
+                    let (position, mut attributes) =
+                        (header.result_types.len(), Attributes::default());
+                    header.result_types.push(reader.value_type()?);
+                    reader.dictionary(&mut attributes)?;
+                    reader.assembly.annotate_result(&mut header, position, &attributes)
                 })?;
             } else {
-                result_types.push(self.value_type()?);
+                header.result_types.push(self.value_type()?);
             }
         }
         if self.cursor.eat_word("attributes") {
             self.dictionary(&mut Attributes::default())?;
         }
-        let header = Header { symbol, is_public: !is_private, result_types, donations };
         Ok((header, self.region(parameters)?))
     }
-
-    fn generic_header(&mut self, attributes: &Attributes<'t>) -> Result<Header> {
-        let (Some(Attribute::String(name)), Some(Attribute::Signature(result_types))) =
-            (attributes.find("sym_name"), attributes.find("function_type"))
-        else {
-            bail!("a function needs a `sym_name` and a `function_type`");
-        };
-        let mut donations = Vec::new();
-        for (position, item) in attributes.items("arg_attrs")?.iter().enumerate() {
-            if let Attribute::Fields(fields, _) = item {
-                donations.extend(donation(fields)?.map(|donation| (position, donation)));
-            }
-        }
-        let visibility = attributes.find("sym_visibility");
-        Ok(Header {
-            symbol: self.intern(unescape_text(name)?),
-            is_public: matches!(visibility, None | Some(Attribute::String("public"))),
-            result_types: (**result_types).clone(),
-            donations,
-        })
-    }
-
-    fn define(&mut self, header: Header, body: Region, location: Location) -> Result<()> {
-        let Symbol { name, definition } = &mut self.symbols[header.symbol];
-        ensure!(definition.is_none(), "@{name} is defined twice");
-        let returned = body.results.iter().map(|&value| self.builder.type_of(value));
-        ensure!(
-            returned.len() == header.result_types.len()
-                && returned.clone().zip(&header.result_types).all(|(a, b)| a.is_compatible(b)),
-            "@{name} returns ({}), but its signature says ({})",
-            Commas(returned),
-            Commas(header.result_types.iter())
-        );
-        let mut function =
-            std::mem::take(&mut self.builder).finish(name.to_string(), body, location);
-        function.donations = header.donations;
-        let id = self.functions.push(function);
-        *definition = Some(id);
-        if header.is_public {
-            self.public_functions.push(id);
-        }
-        Ok(())
-    }
-
-    pub(super) fn into_module(mut self) -> Result<Module> {
-        ensure!(!self.functions.is_empty(), "the program has no function; {HOW_TO_EXPORT}");
-        for function in self.functions.values_mut() {
-            resolve_calls(&mut function.body, &self.symbols)?;
-        }
-        let main = self.symbol_ids.get("main").and_then(|&symbol| self.symbols[symbol].definition);
-        let entry = match (main, &self.public_functions[..]) {
-            (Some(entry), _) | (None, &[entry]) => entry,
-            _ if self.functions.len() == 1 => FunctionId::new(0),
-            _ => bail!("the program has several functions, and none is named @main"),
-        };
-
-        let attributes = &self.module_attributes;
-        let count = |name| attributes.has(name).then(|| attributes.size(name)).transpose();
-        let num_replicas = count("mhlo.num_replicas")?;
-        let num_partitions = count("mhlo.num_partitions")?;
-        let devices = num_replicas.unwrap_or(1).saturating_mul(num_partitions.unwrap_or(1));
-        if let (Some((name, location)), 2..) = (self.first_collective, devices) {
-            let message = format!("only one device is supported, and the program has {devices}");
-            return Err(Diagnostic::unsupported(message).in_op(name, location));
-        }
-        let (name, functions) = (self.module_name, self.functions);
-        Ok(Module { name, functions, entry, num_replicas, num_partitions })
-    }
-}
-
-fn donation(attributes: &Attributes<'_>) -> Result<Option<Donation>> {
-    if attributes.has("tf.aliasing_output") {
-        return Ok(Some(Donation::ToResult(attributes.size("tf.aliasing_output")?)));
-    }
-    Ok(attributes.flag("jax.buffer_donor")?.then_some(Donation::Anywhere))
-}
-
-/// Replaces the numbers of symbols with those of the functions that define them.
-fn resolve_calls(region: &mut Region, symbols: &IdMap<FunctionId, Symbol<'_>>) -> Result<()> {
-    for op in &mut region.ops {
-        let name = op.kind.name();
-        for callee in op.kind.callees_mut() {
-            let symbol = &symbols[*callee];
-            *callee = symbol.definition.ok_or_else(|| {
-                Diagnostic::invalid(format!("@{} is not defined", symbol.name))
-                    .in_op(name, op.location)
-            })?;
-        }
-        op.regions.iter_mut().try_for_each(|inner| resolve_calls(inner, symbols))?;
-    }
-    Ok(())
 }

@@ -21,7 +21,7 @@ impl Reader<'_> {
                 .map(|types| Type::Tuple(types.into_vec()));
         }
         if self.cursor.eat_word("memref") {
-            return Err(Diagnostic::unsupported("memref types are not supported; use tensors"));
+            return Err(memref());
         }
         match self.cursor.name(b'!', "a type such as `tensor<2x3xf32>`")? {
             "!stablehlo.token" => Ok(Type::Token),
@@ -49,16 +49,14 @@ impl Reader<'_> {
                     self.cursor.advance(1);
                     dims.push(DYNAMIC);
                 }
-                b'*' => return Err(Diagnostic::unsupported("unranked tensors are not supported")),
+                b'*' => return Err(unranked()),
                 _ => break,
             }
             self.cursor.expect(b'x')?;
         }
         let shape = Shape::new(self.element_type()?, &dims);
         if self.cursor.peek() == b',' {
-            return Err(Diagnostic::unsupported(
-                "tensors with an encoding (bounded sizes or sparsity) are not supported",
-            ));
+            return Err(encoded());
         }
         check_shape(&shape)?;
         self.cursor.expect(b'>')?;
@@ -143,7 +141,21 @@ pub(super) fn real_element(name: &str) -> Option<ElementType> {
     }
 }
 
-fn unknown_type(name: &str) -> Diagnostic {
+pub(super) fn memref() -> Diagnostic {
+    Diagnostic::unsupported("memref types are not supported; use tensors")
+}
+
+pub(super) fn unranked() -> Diagnostic {
+    Diagnostic::unsupported("unranked tensors are not supported")
+}
+
+pub(super) fn encoded() -> Diagnostic {
+    Diagnostic::unsupported(
+        "tensors with an encoding (bounded sizes or sparsity) are not supported",
+    )
+}
+
+pub(super) fn unknown_type(name: &str) -> Diagnostic {
     if name.starts_with("!quant.") {
         quantized(name)
     } else {

@@ -120,14 +120,6 @@ fn other_formats_and_features_are_named() {
     let op = |text: &str| (TYPES.to_owned() + &program(PARAMETERS, text)).into_bytes();
     let algorithm = "stablehlo.dot_general %m, %m, contracting_dims = [0] x [0], algorithm = <lhs_precision_type = i8, \
         rhs_precision_type = tf32, accumulation_type = f32, num_primitive_operations = 1> : (!m, !m) -> tensor<3x3xf32>";
-    let gather = |groups: &str| {
-        op(&format!("\"stablehlo.all_gather\"(%m) {{replica_groups = {groups}}} : (!m) -> !m"))
-    };
-    let replicated = [
-        b"module attributes {mhlo.num_replicas = 2 : i32} {",
-        &gather("dense<> : tensor<0x0xi64>")[TYPES.len()..],
-        b"}",
-    ];
     for (source, kind, words) in [
         (b"".to_vec(), Invalid, "no function; export StableHLO text with `jax.jit(f)"),
         (
@@ -135,7 +127,7 @@ fn other_formats_and_features_are_named() {
             Unsupported,
             "this is HLO text, not StableHLO text; export",
         ),
-        (b"ML\xefR\x0dStableHLO_v1".to_vec(), Unsupported, "this is MLIR bytecode"),
+        (b"ML\xefR\x0dMLIR22.0.0\0".to_vec(), Unsupported, "not a portable artifact"),
         (b"\x0a\x05jit_f\x12\x04main".to_vec(), Unsupported, "binary data"),
         (b"\x1f\x8b\x08".to_vec(), Invalid, "compressed file"),
         (op("stablehlo.constant dense_resource<__elided__> : !m"), Invalid, "were elided"),
@@ -149,8 +141,6 @@ fn other_formats_and_features_are_named() {
         (op("mhlo.add %m, %m : !m"), Unsupported, "is MHLO"),
         (op("stablehlo.abs %m : tensor<*xf32>"), Unsupported, "unranked"),
         (op(algorithm), Unsupported, "an algorithm that rounds f32 to i8 is not supported"),
-        (gather("dense<[[0, 1]]> : tensor<1x2xi64>"), Unsupported, "all_gather: only one device"),
-        ([TYPES.as_bytes(), &replicated.concat()].concat(), Unsupported, "and the program has 2"),
         (
             op("call @main(%m, %s, %i, %n) : (!m, !s, !i, !n) -> ()"),
             Unsupported,

@@ -41,6 +41,7 @@ impl Program {
             entry: FunctionId::new(0),
             num_replicas: None,
             num_partitions: None,
+            files: Vec::new(),
         }
     }
 

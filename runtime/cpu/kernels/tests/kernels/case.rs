@@ -178,6 +178,7 @@ fn module(function: Function) -> Module {
         entry: FunctionId::new(0),
         num_replicas: None,
         num_partitions: None,
+        files: Vec::new(),
     }
 }
 

@@ -59,7 +59,14 @@ fn module(element: ElementType, dims: &[usize], cases: &[Case]) -> (Module, Vec<
         [builder.finish("main".into(), body, Location::default())].into_iter().collect();
     let entry = FunctionId::new(0);
     (
-        Module { name: String::new(), functions, entry, num_replicas: None, num_partitions: None },
+        Module {
+            name: String::new(),
+            functions,
+            entry,
+            num_replicas: None,
+            num_partitions: None,
+            files: Vec::new(),
+        },
         valid,
     )
 }
