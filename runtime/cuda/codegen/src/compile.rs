@@ -3,8 +3,8 @@
 use ferrule_compiler::plan::{self, Control, Opaque};
 use ferrule_compiler::{expand, simplify};
 use ferrule_core::host::Alias;
-use ferrule_core::{Cancel, Error, Result};
-use ferrule_ir::{Function, Location, Module, Op, OpKind};
+use ferrule_core::{Cancel, Result};
+use ferrule_ir::{Diagnostic, Function, Module, Op, OpKind};
 
 use crate::c::{Callable, Code, THREADS, WARP, open};
 use crate::memory::{Places, Tensor};
@@ -18,20 +18,21 @@ pub fn compile(module: &Module, aliases: &[Alias], cancel: &Cancel) -> Result<Sc
     let plan = plan::plan(function, aliases, &mut |_, _| Ok(false), cancel)?;
     tracing::debug!("planned {}:\n{plan}", module.name);
 
-    let mut compiler = Compiler { function, cancel, places: Places::new(&plan), work: Vec::new() };
+    let mut compiler =
+        Compiler { module, function, cancel, places: Places::new(&plan), work: Vec::new() };
     let work = stitch::sequence(compiler.steps(&plan.steps)?);
     let Places { constants, temp_bytes, .. } = compiler.places;
     Ok(Schedule { constants, temp_bytes, ..assemble(work)? })
 }
 
 /// The error for an op that cannot run on the device.
-pub fn no_kernel(op: &Op, circumstance: &str) -> Error {
-    let (Location { line, column }, name) = (op.location, op.kind.name());
-    let message = format!("{line}:{column}: {name}: the GPU has no kernel for it {circumstance}");
-    Error::unimplemented(message.trim_end())
+pub fn no_kernel(op: &Op, circumstance: &str) -> Diagnostic {
+    let message = format!("{}: the GPU has no kernel for it{circumstance}", op.kind.name());
+    Diagnostic::unsupported(message).at(op.location)
 }
 
 pub struct Compiler<'p> {
+    module: &'p Module,
     function: &'p Function,
     cancel: &'p Cancel,
     pub places: Places<'p>,
@@ -62,7 +63,9 @@ impl<'p> Compiler<'p> {
                 self.push(Step::Copy { from, to, bytes });
             }
             plan::Step::Copy { .. } => {}
-            plan::Step::Op(opaque) => self.opaque(opaque)?,
+            plan::Step::Op(opaque) => {
+                self.opaque(opaque).map_err(|why| why.among(&self.module.files))?
+            }
             plan::Step::Control(control, _) => self.control(control)?,
         }
         self.places.scratch_end = scratch_end;
@@ -91,7 +94,7 @@ impl<'p> Compiler<'p> {
         Ok(())
     }
 
-    fn opaque(&mut self, opaque: &Opaque<'p>) -> Result<()> {
+    fn opaque(&mut self, opaque: &Opaque<'p>) -> Result<(), Diagnostic> {
         let (Opaque { op, gather, captures, .. }, function) = (opaque, self.function);
         let own = &op.operands[..op.operands.len() - usize::from(gather.is_some())];
         let gathered = gather.iter().flat_map(|gather| &gather.operands);
@@ -111,7 +114,7 @@ impl<'p> Compiler<'p> {
             let captures = captures.iter().copied().zip(captured.iter().cloned());
             Callable::new(function, op, region, captures, &mut self.places)
         };
-        let regions = op.regions.iter().map(callable).collect::<Result<Vec<_>>>()?;
+        let regions = op.regions.iter().map(callable).collect::<Result<Vec<_>, _>>()?;
 
         let (x, y) = (&operands[..], &results[..]);
         match &op.kind {

@@ -1,9 +1,8 @@
 //! Comparators and combiners, written out wherever a kernel calls them.
 
 use ferrule_compiler::scalar::is_elementwise;
-use ferrule_core::Result;
 use ferrule_ir::op::BinaryOp;
-use ferrule_ir::{ElementType, Function, Op, OpKind, Region, ValueId};
+use ferrule_ir::{Diagnostic, ElementType, Function, Op, OpKind, Region, ValueId};
 use rustc_hash::FxHashMap;
 
 use super::{Code, Value, emit, open};
@@ -28,13 +27,18 @@ impl<'f> Callable<'f> {
         region: &'f Region,
         captures: impl IntoIterator<Item = (ValueId, Tensor)>,
         places: &mut Places<'_>,
-    ) -> Result<Self> {
+    ) -> Result<Self, Diagnostic> {
         let mut callable = Self { function, region, tables: captures.into_iter().collect() };
         callable.admit(owner, region, places)?;
         Ok(callable)
     }
 
-    fn admit(&mut self, owner: &Op, region: &Region, places: &mut Places<'_>) -> Result<()> {
+    fn admit(
+        &mut self,
+        owner: &Op,
+        region: &Region,
+        places: &mut Places<'_>,
+    ) -> Result<(), Diagnostic> {
         let function = self.function;
         let is_scalar = |value: &ValueId| function.shape(*value).element_count() == 1;
         for op in &region.ops {
@@ -53,7 +57,7 @@ impl<'f> Callable<'f> {
                 }
             };
             if !is_supported || !op.results.iter().all(is_scalar) {
-                let place = format!("on tensors within a region of {}", owner.kind.name());
+                let place = format!(" on tensors within a region of {}", owner.kind.name());
                 return Err(no_kernel(op, &place));
             }
             op.regions.iter().try_for_each(|inner| self.admit(owner, inner, places))?;
