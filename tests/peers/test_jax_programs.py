@@ -1,7 +1,6 @@
 """What JAX's programs ask of the runtime: donation, polymorphic shapes and custom calls."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -44,18 +43,6 @@ def test_an_exported_program_takes_any_batch(client):
             np.testing.assert_allclose(result, centre(x), atol=1e-5)
         with pytest.raises(ferrule.XlaRuntimeError, match="batch"):
             executable.execute([client.buffer_from_pyval(np.empty((0, 3), np.float32))])
-
-
-def test_the_advice_on_lapack_calls_works(client):
-    def solve(a, b):
-        return jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(a), True), b)
-
-    a, b = np.float32([[4, 1], [1, 3]]), np.float32([1, 2])
-    with pytest.raises(ferrule.XlaRuntimeError, match=r'LAPACK.*platforms=\["tpu"\]'):
-        client.compile(jax.jit(solve).lower(a, b).as_text())
-    text = jax.export.export(jax.jit(solve), platforms=["tpu"])(a, b).mlir_module()
-    (result,) = client.compile(text).execute([*map(client.buffer_from_pyval, (a, b))])
-    np.testing.assert_allclose(result, np.linalg.solve(a, b), rtol=1e-5)
 
 
 def test_a_python_callback_is_refused_by_name(client):

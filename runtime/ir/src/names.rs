@@ -43,6 +43,7 @@ impl OpKind {
             Self::Fft { .. } => "fft",
             Self::Cholesky { .. } => "cholesky",
             Self::TriangularSolve(_) => "triangular_solve",
+            Self::Linalg(routine) => routine.name(),
             Self::RngBitGenerator(_) => "rng_bit_generator",
             Self::Rng(_) => "rng",
             Self::BatchNorm { kind, .. } => kind.name(),

@@ -90,6 +90,8 @@ pub enum OpKind {
         lower: bool,
     },
     TriangularSolve(TriangularSolve),
+    /// A factorization of each matrix in a batch, written as a custom call.
+    Linalg(Routine),
     RngBitGenerator(RngAlgorithm),
     Rng(RngDistribution),
     BatchNorm {
@@ -198,6 +200,26 @@ named! {
 named! {
     /// What `triangular_solve` does to its matrix first.
     Transposition { None "NO_TRANSPOSE", Transpose "TRANSPOSE", Adjoint "ADJOINT", }
+}
+
+named! {
+    /// What [`OpKind::Linalg`] computes. Operands and results are those of JAX's primitives, and
+    /// the name is the custom call's target.
+    Routine {
+        Lu "ferrule_lu", Qr "ferrule_qr", QrPivoted "ferrule_qr_pivoted",
+        HouseholderProduct "ferrule_householder_product",
+        HouseholderLeft "ferrule_householder_left",
+        HouseholderLeftAdjoint "ferrule_householder_left_adjoint",
+        HouseholderRight "ferrule_householder_right",
+        HouseholderRightAdjoint "ferrule_householder_right_adjoint",
+        EighLower "ferrule_eigh_lower", EighUpper "ferrule_eigh_upper",
+        SvdValues "ferrule_svd_values", SvdThin "ferrule_svd_thin", SvdFull "ferrule_svd_full",
+        EigValues "ferrule_eig_values", EigLeft "ferrule_eig_left", EigRight "ferrule_eig_right",
+        EigBoth "ferrule_eig_both", Schur "ferrule_schur", Hessenberg "ferrule_hessenberg",
+        TridiagonalLower "ferrule_tridiagonal_lower", TridiagonalUpper "ferrule_tridiagonal_upper",
+        TridiagonalSolve "ferrule_tridiagonal_solve",
+        TridiagonalSolvePerturbed "ferrule_tridiagonal_solve_perturbed",
+    }
 }
 
 named! {

@@ -80,9 +80,8 @@ impl Links {
 fn unknown_target(target: &str) -> String {
     let named = |parts: &[&str]| parts.iter().any(|part| target.contains(part));
     let advice = if named(&["lapack_", "blas_"]) {
-        "is a LAPACK routine inside jaxlib, which JAX calls for linear algebra on its CPU platform. \
-         Export with jax.export.export(f, platforms=[\"tpu\"]), which writes Cholesky and triangular \
-         solves as StableHLO ops, or factorize outside the program"
+        "is a LAPACK routine inside jaxlib, but not one of the `_ffi` ones that jax.numpy.linalg \
+         calls today. Export the program again with a current JAX"
     } else if named(&["python_cpu_callback", "python_gpu_callback", "PythonCallback"]) {
         "calls back into the Python process that lowered the program (jax.debug.print, \
          pure_callback or io_callback). Export without the callback, and return its values instead"

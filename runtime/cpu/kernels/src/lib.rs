@@ -49,6 +49,7 @@ pub fn plan(
         OpKind::Fft { kind, lengths } => fft::plan(&planner, *kind, lengths),
         OpKind::Cholesky { lower } => linalg::cholesky(&planner, *lower),
         OpKind::TriangularSolve(solve) => linalg::triangular_solve(&planner, solve),
+        OpKind::Linalg(routine) => linalg::routine(&planner, *routine),
         other => Err(Error::unimplemented(format!("the CPU has no kernel for {other:?}"))),
     }
 }

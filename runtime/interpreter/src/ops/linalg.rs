@@ -1,10 +1,13 @@
-//! Triangular factors and systems.
+//! Triangular factors and systems, and the factorizations that the CPU has too.
 
-use ferrule_core::Result;
+use std::mem::MaybeUninit;
+
+use ferrule_core::{Error, Result};
 use ferrule_ir::ElementType;
-use ferrule_ir::op::{BinaryOp, Transposition, TriangularSolve};
+use ferrule_ir::op::{BinaryOp, Routine, Transposition, TriangularSolve};
+use ferrule_linalg::Solver;
 
-use super::Context;
+use super::{Arrays, Context, finish};
 use crate::array::{Array, ArrayMut, filled};
 use crate::scalar::{Complex, Number, binary};
 
@@ -85,4 +88,38 @@ pub fn triangular_solve(op: &Context<'_>, solve: &TriangularSolve) -> Result<Arr
         }
     }
     Ok(result.finish())
+}
+
+/// No specification says which of the right answers a factorization gives, so there is no second
+/// implementation here. Tests multiply the factors back together instead.
+pub fn routine(op: &Context<'_>, routine: Routine) -> Result<Arrays> {
+    let dims: Vec<_> = op.operands.iter().map(|operand| operand.dims()).collect();
+    let solver = Solver::new(routine.name(), op.operands[0].element().name(), &dims)
+        .ok_or_else(|| Error::internal(format!("{} has no solver", routine.name())))?;
+    let mut results = op.zeroed_results()?;
+    if results.iter().all(|result| result.bytes.is_empty()) {
+        return Ok(finish(results));
+    }
+    let copies = op.operands.iter().map(|operand| operand.copy()).collect::<Result<Vec<_>>>()?;
+    let mut scratch = filled(solver.scratch_bytes(), MaybeUninit::uninit())?;
+    let in_turn = |tasks: usize, work: &(dyn Fn(usize) + Sync)| (0..tasks).for_each(work);
+    let part = |bytes: usize, problem: usize| {
+        problem * (bytes / solver.count())..(problem + 1) * (bytes / solver.count())
+    };
+    for problem in 0..solver.count() {
+        op.cancel.check()?;
+        let operands: Vec<_> = copies
+            .iter()
+            .map(|ArrayMut { bytes, .. }| &bytes[part(bytes.len(), problem)])
+            .collect();
+        let mut parts: Vec<_> = results
+            .iter_mut()
+            .map(|result| {
+                let own = part(result.bytes.len(), problem);
+                &mut result.bytes[own]
+            })
+            .collect();
+        solver.run(1, &operands, &mut parts, &mut scratch, &in_turn);
+    }
+    Ok(finish(results))
 }

@@ -71,6 +71,7 @@ pub fn compute(kind: &OpKind, op: &Context<'_>, regions: &mut dyn Regions) -> Re
         OpKind::SelectAndScatter(window) => reductions::select_and_scatter(op, window, regions),
         OpKind::Sort { axis } => sorting::sort(op, *axis, regions),
         OpKind::TopK { k } => sorting::top_k(op, *k),
+        OpKind::Linalg(routine) => linalg::routine(op, *routine),
         OpKind::RngBitGenerator(algorithm) => random::bit_generator(op, *algorithm),
         OpKind::BatchNorm { kind, epsilon_bits, feature_axis } => {
             batch_norm::batch_norm(op, *kind, f32::from_bits(*epsilon_bits).into(), *feature_axis)

@@ -8,6 +8,7 @@ mod dynamic;
 mod elementwise;
 mod indexing;
 mod layout;
+mod linalg;
 mod linear;
 mod reduction;
 mod sharding;
@@ -102,6 +103,7 @@ fn result_types(kind: &OpKind, site: &Site<'_>) -> Result<Types> {
         OpKind::Fft { kind, lengths } => linear::fft(*kind, lengths, site)?,
         OpKind::Cholesky { .. } => linear::cholesky(site)?,
         OpKind::TriangularSolve(solve) => linear::triangular_solve(solve.left_side, site)?,
+        OpKind::Linalg(routine) => return linalg::infer(*routine, site),
         OpKind::RngBitGenerator(algorithm) => {
             return control::rng_bit_generator(*algorithm, site.tensors::<1>()?[0], site);
         }

@@ -207,6 +207,7 @@ fn entries(
             .add("lower", solve.lower)
             .add("unit_diagonal", solve.unit_diagonal)
             .choice("transpose_a", "transpose", solve.transposition.name()),
+        OpKind::Linalg(routine) => none.target(routine.name()),
         OpKind::RngBitGenerator(algorithm) => none.algorithm(*algorithm),
         OpKind::Rng(distribution) => {
             none.choice("rng_distribution", "rng_distribution", distribution.name())

@@ -213,6 +213,7 @@ impl<'a> Printer<'a, '_> {
             (OpKind::Special(_) | OpKind::TopK { .. }, _) => {
                 write!(self.f, "\"chlo.{}\"(", op.kind.name())?
             }
+            (OpKind::Linalg(_), _) => self.f.write_str("\"stablehlo.custom_call\"(")?,
             (OpKind::Dynamic(dynamic), _) if is_custom_call(dynamic) => {
                 self.f.write_str("\"stablehlo.custom_call\"(")?
             }

@@ -53,7 +53,7 @@ impl<'t> Attribute<'t> {
     }
 
     /// Appends the integers of nested lists and of constants, unless there are more than `most`.
-    fn flatten(&self, integers: &mut Vec<i64>, most: usize) -> Option<()> {
+    pub fn flatten(&self, integers: &mut Vec<i64>, most: usize) -> Option<()> {
         match self.resolved() {
             Self::Integer(value) => integers.push(*value),
             Self::List(items) => items.iter().try_for_each(|item| item.flatten(integers, most))?,

@@ -12,6 +12,7 @@ mod decode;
 mod dense;
 mod hlo_sharding;
 mod legacy;
+mod linalg;
 mod meaning;
 mod op_attributes;
 mod pretty;

@@ -186,6 +186,9 @@ pub(super) fn is_asynchronous_collective(target: &str) -> bool {
 pub(super) fn custom_call(op: Statement<'_>, builder: &mut Builder) -> Result<Values> {
     let attributes = &op.attributes;
     let target = attributes.text("call_target_name")?;
+    if let Some(results) = super::linalg::custom_call(&target, &op, builder)? {
+        return Ok(results);
+    }
     let kind = match &*target {
         "Sharding"
         | "SPMDFullToShardShape"

@@ -106,7 +106,7 @@ pub fn custom_calls_reach_their_target(subject: Subject) {
 pub fn unknown_targets_fail_to_compile(subject: Subject) {
     let client = subject.client();
     let cases = [
-        ("lapack_sgetrf_ffi", "LAPACK"),
+        ("lapack_sgetrf", "LAPACK"),
         ("xla_ffi_python_cpu_callback", "jax.debug.print"),
         ("cusolver_geqrf_ffi", "GPU"),
         ("mystery", "plain ops"),

@@ -1,4 +1,4 @@
-//! Cholesky factors and triangular systems.
+//! Cholesky factors and triangular systems. The other factorizations have a crate of their own.
 //!
 //! Every variant is turned, by strides, into one about a lower triangle. Large matrices are packed
 //! into panels and worked on in register tiles; small ones are done a vector of matrices at a time.
@@ -6,6 +6,7 @@
 mod cholesky;
 mod number;
 mod panels;
+mod routine;
 mod small;
 mod solve;
 mod widened;
@@ -15,6 +16,8 @@ use ferrule_cpu_base::{Call, Kernel, Target};
 use ferrule_ir::ElementType;
 use ferrule_ir::op::TriangularSolve;
 use num_complex::Complex;
+
+pub use routine::routine;
 
 use crate::support::Planner;
 use crate::support::convert::wide_type;
