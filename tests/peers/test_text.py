@@ -249,9 +249,11 @@ def test_an_asynchronous_op_finishes_at_once(x):
 def test_custom_calls_that_only_order_work_change_nothing(x):
     text = """!m = tensor<4x4xf32>
         func.func @main(%x: !m) -> !m {
-          %future = stablehlo.custom_call @"reduce-scatter-start"(%x) : (!m) -> !m
+          %future = stablehlo.custom_call @"all-gather-start"(%x) {mhlo.frontend_attributes = {
+            async_collective_config = "{\\22all_gather_dimension\\22: 0, \\22replica_groups\\22: []}"
+          }} : (!m) -> !m
           stablehlo.custom_call @dce_sink(%x) {has_side_effect = true} : (!m) -> ()
-          %y = stablehlo.custom_call @"reduce-scatter-done"(%future) : (!m) -> !m
+          %y = stablehlo.custom_call @"all-gather-done"(%future) : (!m) -> !m
           return %y : !m
         }"""
     assert_close(run(text, x)[0], [x])

@@ -231,6 +231,6 @@ impl PyBuffer {
 #[pyfunction(name = "_unpickle_buffer")]
 pub fn unpickle_buffer<'py>(array: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBuffer>> {
     let client = default_client(array.py())?;
-    let device = client.get().client.device(0).or_raise()?;
+    let device = client.get().client.default_device();
     PyBuffer::wrap(&client, upload(array, &device, HostBufferSemantics::ImmutableOnlyDuringCall)?)
 }

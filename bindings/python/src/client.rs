@@ -182,7 +182,7 @@ impl PyClient {
             }
         };
         let device = match device.as_ref().map(|device| &device.get().device) {
-            None => client.device(0).or_raise()?,
+            None => client.default_device(),
             Some(device) if device.client() == client => device.clone(),
             Some(device) => {
                 let why = format!("the device {device} belongs to another client");

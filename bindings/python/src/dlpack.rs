@@ -12,7 +12,7 @@ use pyo3::{ffi, intern};
 use crate::blocking::call_raising;
 use crate::buffer::PyBuffer;
 use crate::client::{PyClient, default_client};
-use crate::error::{OrRaise, exchange_exception};
+use crate::error::exchange_exception;
 use crate::held::hold;
 
 /// Each kind of capsule, with its name before and after a consumer has taken its tensor.
@@ -135,7 +135,7 @@ pub fn from_dlpack<'py>(
     copy: Option<bool>,
 ) -> PyResult<Bound<'py, PyBuffer>> {
     let client = client.map_or_else(|| default_client(x.py()), Ok)?;
-    PyBuffer::wrap(&client, import(x, &client.get().client.device(0).or_raise()?, copy)?)
+    PyBuffer::wrap(&client, import(x, &client.get().client.default_device(), copy)?)
 }
 
 /// Make a buffer of a capsule, as `from_dlpack` does. `gpu_backend` is for tensors on a GPU.

@@ -20,7 +20,10 @@ pub mod distributed;
 pub mod dlpack;
 mod group;
 
-pub use clients::{CpuOptions, get_cpu_client, get_interpreter_client};
+pub use clients::{
+    CpuOptions, connect_cpu_client, get_cpu_client, get_distributed_cpu_client,
+    get_interpreter_client, get_interpreter_client_with,
+};
 pub use ferrule_core::backend::{AddressSpace, Attribute, CompiledMemoryStats, MemoryStats};
 pub use ferrule_core::host::{Tensor, TensorMut};
 pub use ferrule_core::{

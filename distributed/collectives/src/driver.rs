@@ -16,6 +16,9 @@ use ferrule_transport::Bell;
 
 use crate::engine::{Engine, Fault, Job};
 
+/// Operations up to this size are begun on the calling thread.
+pub(crate) const SMALL_BYTES: usize = 64 << 10;
+
 const TICK: Duration = Duration::from_millis(1);
 const TICKS_BEFORE_DOZING: u32 = 10;
 
@@ -141,6 +144,16 @@ impl Driver {
         if !self.process.forked() {
             self.post(|inbox| _ = inbox.stop.get_or_insert(fault));
             self.turn(&mut self.engine.lock(), |_| Ok(()));
+        }
+    }
+
+    /// Like [`stop`](Self::stop), but if a thread has the engine, the rest is left to it.
+    pub(crate) fn stop_soon(&self, fault: Fault) {
+        if !self.process.forked() {
+            self.post(|inbox| _ = inbox.stop.get_or_insert(fault));
+            if let Some(mut engine) = self.engine.try_lock() {
+                self.turn(&mut engine, |_| Ok(()));
+            }
         }
     }
 

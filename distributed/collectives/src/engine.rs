@@ -102,6 +102,9 @@ impl Engine {
     pub(crate) fn start(&mut self, job: Job) -> Result<(), Fault> {
         match job {
             Job::Collective(collective, ticket) => self.collectives.push(collective, ticket),
+            Job::Send(destination, message) if destination == self.rank => {
+                self.messages.send_to_self(message)?;
+            }
             Job::Send(destination, message) => {
                 self.messages.send(destination, message);
                 // A short send ends in one step, and would never hear that the group has failed.

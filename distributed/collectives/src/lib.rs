@@ -4,6 +4,8 @@
 //! [`ProcessGroup`] checks a request, and `plan` turns it into rounds of spans to send, receive and
 //! fold. The `engine` moves them without ever blocking, on whichever thread the `driver` lends it:
 //! one that waits for a [`Work`], or else the group's own.
+//!
+//! [`HostCommunicator`] runs the collectives within compiled programs, on that engine's messages.
 
 #![deny(unsafe_code)]
 
@@ -12,6 +14,8 @@ mod array;
 mod call;
 #[expect(unsafe_code, reason = "rounds read and write the caller's memory")]
 mod collectives;
+#[expect(unsafe_code, reason = "devices read each other's memory")]
+mod devices;
 mod driver;
 mod engine;
 mod group;
@@ -24,6 +28,7 @@ mod reduce;
 mod work;
 
 pub use array::{Array, Loan};
+pub use devices::HostCommunicator;
 pub use group::{Parts, ProcessGroup};
 pub use reduce::ReduceOp;
 pub use work::Work;

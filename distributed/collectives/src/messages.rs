@@ -5,17 +5,19 @@
 //! ever waits for a call that its reader has not made.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 use std::time::Instant;
 
 use ferrule_core::Error;
 use ferrule_ir::ElementType;
 use ferrule_transport::{Closed, Link};
 
-use crate::array::Span;
+use crate::array::{Access, Array, Operands, Span};
 use crate::call::{element_name, to_bytes, to_words};
-use crate::engine::{Fault, Peer};
+use crate::driver::{Driver, SMALL_BYTES};
+use crate::engine::{Fault, Job, Peer};
 use crate::health::Health;
-use crate::work::Ticket;
+use crate::work::{Ticket, Work};
 
 const SHORT_BYTES: usize = Link::WINDOW / 2;
 
@@ -57,6 +59,24 @@ pub(crate) struct Message {
     pub(crate) data: Span,
     pub(crate) ticket: Ticket,
     pub(crate) started: Instant,
+}
+
+/// Starts a send or a receive.
+pub(crate) fn post(
+    driver: &Arc<Driver>,
+    array: Array,
+    access: Access,
+    peer: Option<usize>,
+    tag: i64,
+    job: impl FnOnce(Message) -> Job,
+) -> Result<Work, Error> {
+    let (element, mut operands) = (array.shape().element(), Operands::default());
+    let data = operands.add(array, access)?;
+    let (work, ticket) = Work::new(driver, operands, access == Access::Write);
+    let (tag, started) = (tag.cast_unsigned(), Instant::now());
+    let message = Message { peer, tag, element, data, ticket, started };
+    driver.submit(job(message), data.len() <= SMALL_BYTES);
+    Ok(work)
 }
 
 impl Message {
@@ -158,6 +178,21 @@ impl Messages {
             mailbox.outgoing.push_back((message.frame(OFFER, id), None));
             mailbox.offered.insert(id, message);
         }
+    }
+
+    /// Fills a receive of this rank's own, which must be waiting.
+    pub(crate) fn send_to_self(&mut self, message: Message) -> Result<(), Fault> {
+        message.ticket.operands.load();
+        let (rank, frame) = (self.rank, message.frame(SHORT, 0));
+        let found = self.posted.iter().position(|receive| receive.matches(rank, &frame));
+        let Some(receive) = found.and_then(|at| self.posted.remove(at)) else {
+            message.ticket.finish(Err(Error::not_found("nothing is waiting to receive this")));
+            return Ok(());
+        };
+        // SAFETY: the ticket holds the operand, and only this thread writes operands.
+        deliver(rank, receive, rank, frame, unsafe { message.data.bytes() })?;
+        message.ticket.finish(Ok(()));
+        Ok(())
     }
 
     pub(crate) fn receive(&mut self, message: Message) -> Result<(), Fault> {

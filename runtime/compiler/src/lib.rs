@@ -10,7 +10,7 @@ mod simplify;
 mod specialize;
 mod uses;
 
-pub use expand::expand;
+pub use expand::{exchange, expand};
 pub use simplify::{Monoid, simplify};
 pub use specialize::specialize;
 pub use uses::{captures, has_effects};

@@ -24,6 +24,8 @@ pub fn captures(op: &Op) -> Values {
 pub fn has_effects(op: &Op) -> bool {
     match &op.kind {
         OpKind::Infeed | OpKind::Outfeed | OpKind::Send(_) | OpKind::Recv(_) => true,
+        // Other devices wait for it.
+        OpKind::Collective(_) => true,
         OpKind::CustomCall(call) => call.has_side_effect || op.results.is_empty(),
         _ => op.regions.iter().flat_map(|region| &region.ops).any(has_effects),
     }

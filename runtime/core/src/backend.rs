@@ -8,11 +8,12 @@ use ferrule_ir::Shape;
 use smallvec::SmallVec;
 
 use crate::callbacks::CustomCallTarget;
+use crate::collective::Topology;
 use crate::{
     Cancel, CompileOptions, Error, Event, HostArray, HostBufferSemantics, Result, Signature, Source,
 };
 
-/// A device's position in [`Platform::devices`].
+/// A device's position in [`Platform::devices`], which are those of this process.
 pub type DeviceId = usize;
 
 /// The arguments or results of one launch.
@@ -27,7 +28,15 @@ pub trait Backend: Send + Sync {
     /// What it is, and its devices.
     fn platform(&self) -> &Platform;
 
+    /// The devices of the whole job, if it may have other processes.
+    fn topology(&self) -> Option<&Topology> {
+        None
+    }
+
     /// Compiles a program with static shapes, on a deep stack, polling `cancel` as it goes.
+    ///
+    /// For one of several devices, the options have the module's counts and an assignment, whose
+    /// ids are those of the [`topology`](Self::topology).
     fn compile(
         &self,
         source: &Source,
@@ -59,6 +68,16 @@ pub trait Backend: Send + Sync {
         shape: &Shape,
         to: DeviceId,
     ) -> Result<DeviceBuffer>;
+
+    /// Makes a buffer that any process may fill, and the descriptor that the sender needs.
+    fn receive(&self, _device: DeviceId, _shape: &Shape) -> Result<(Vec<u8>, DeviceBuffer)> {
+        Err(self.platform().lacks("transfers between processes"))
+    }
+
+    /// Sends a buffer to the one that a descriptor stands for.
+    fn send(&self, _: DeviceId, _: DeviceBuffer, _: &Shape, _descriptor: &[u8]) -> Result<Event> {
+        Err(self.platform().lacks("transfers between processes"))
+    }
 
     /// How much of a device's memory is in use.
     fn memory_stats(&self, device: DeviceId) -> MemoryStats;
@@ -103,6 +122,26 @@ pub trait Program: Send + Sync {
         arguments: &mut DeviceBuffers,
         results: &mut DeviceBuffers,
     ) -> Result<Event>;
+
+    /// Like [`launch`](Self::launch), for a program of several devices: on all those of this
+    /// process, or on just one. Calls from different threads must reach all devices in one order.
+    fn launch_shards(&self, _shards: &mut [Shard]) -> Result<()> {
+        Err(Error::unimplemented("this back end runs each program on one device"))
+    }
+}
+
+/// One device's share of a launch.
+pub struct Shard {
+    /// Where it runs.
+    pub device: DeviceId,
+    /// Its place in the program's [`Grid`](ferrule_ir::Grid).
+    pub rank: usize,
+    /// What it takes.
+    pub arguments: DeviceBuffers,
+    /// What it gives, which the launch adds.
+    pub results: DeviceBuffers,
+    /// Its end, which the launch sets.
+    pub done: Event,
 }
 
 /// A tensor's memory, freed when the last buffer, launch or export lets go of it.

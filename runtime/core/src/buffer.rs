@@ -8,7 +8,7 @@ use ferrule_ir::Shape;
 
 use crate::backend::{AddressSpace, DeviceBuffer, Memory};
 use crate::sync::Mutex;
-use crate::{Client, Device, Error, Event, HostArray, HostBufferSemantics, Result};
+use crate::{Client, Device, Error, Event, HostArray, HostBufferSemantics, Result, Token};
 
 /// An immutable tensor on a device, perhaps still being computed. Clones share it.
 ///
@@ -126,23 +126,37 @@ impl Buffer {
     /// Starts a copy to any device. One of another client is reached through the host, which
     /// waits for this buffer.
     pub fn copy_to_device(&self, target: &Device) -> Result<Self> {
-        let Device { client, id } = self.device();
+        let client = self.device().client();
         if target.client != *client {
             let (host, semantics) = (self.to_host()?, HostBufferSemantics::ImmutableOnlyDuringCall);
             let array = HostArray::from_bytes(self.shape().clone(), host.bytes())?;
             return target.client.buffer_from_host(array, Some(target), semantics);
         }
         let backend = client.backend()?;
-        backend.admit(*id)?;
-        let copy = backend.copy(*id, &self.share()?, self.shape(), target.id)?;
+        let (from, to) = (self.device().index()?, target.index()?);
+        backend.admit(from)?;
+        let copy = backend.copy(from, &self.share()?, self.shape(), to)?;
         if !client.0.asynchronous {
             copy.ready.wait()?;
         }
         Ok(Self::new(client, target.id, self.shape().clone(), copy))
     }
 
+    /// Starts to fill the buffer, in any process of the job, that has this descriptor from
+    /// [`Client::make_cross_host_receive_buffers`]. If this buffer fails, so does that one.
+    ///
+    /// The process must live until the token is ready.
+    pub fn copy_to_remote_device(&self, descriptor: &[u8]) -> Result<Token> {
+        let (client, from) = (self.device().client(), self.device().index()?);
+        let sent = client.backend()?.send(from, self.share()?, self.shape(), descriptor)?;
+        if !client.0.asynchronous {
+            sent.wait()?;
+        }
+        Ok(Token::new(client, sent))
+    }
+
     fn host_copy(&self) -> Result<DeviceBuffer> {
-        let Device { client, id } = self.device();
+        let client = self.device().client();
         let mut contents = self.0.contents.lock();
         let (device, host) = contents.live()?;
         if let Some(copy) = host {
@@ -151,7 +165,7 @@ impl Buffer {
         // Host memory needs none of the back end's threads, so a forked child may read it too.
         let copy = match self.device().address_space() {
             AddressSpace::Host => return Ok(device.clone()),
-            _ => client.backend()?.get(*id, device, self.shape())?,
+            _ => client.backend()?.get(self.device().index()?, device, self.shape())?,
         };
         Ok(host.insert(copy).clone())
     }
@@ -183,9 +197,9 @@ impl Buffer {
         if buffer.is_exclusive() {
             return Export::new(buffer.memory);
         }
-        let Device { client, id } = self.device();
         let copy = || {
-            let copy = client.backend()?.copy(*id, &buffer, self.shape(), *id)?;
+            let (client, index) = (self.device().client(), self.device().index()?);
+            let copy = client.backend()?.copy(index, &buffer, self.shape(), index)?;
             copy.ready.wait()?;
             Export::new(copy.memory)
         };

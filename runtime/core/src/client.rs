@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::sync::Arc;
 
 use ferrule_ir::{Diagnostic, Shape, Verified};
 
-use crate::backend::Backend;
+use crate::backend::{Backend, DeviceId};
 use crate::buffer::BufferState;
+use crate::collective::Topology;
 use crate::executable::ExecutableState;
 use crate::live::LiveSet;
 use crate::{
@@ -27,6 +29,8 @@ pub struct Client(pub(crate) Arc<ClientState>);
 
 pub(crate) struct ClientState {
     pub(crate) backend: ManuallyDrop<Box<dyn Backend>>,
+    pub(crate) topology: Topology,
+    pub(crate) local_ids: Range<usize>,
     pub(crate) asynchronous: bool,
     pub(crate) specializer: Specializer,
     pub(crate) process: ForkGuard,
@@ -48,7 +52,11 @@ impl Client {
     /// Wraps a back end. Unless it is `asynchronous`, each call waits for the work that it starts.
     #[doc(hidden)]
     pub fn new(backend: Box<dyn Backend>, asynchronous: bool, specializer: Specializer) -> Self {
+        let alone = || Topology::alone(backend.platform().devices.len());
+        let topology = backend.topology().cloned().unwrap_or_else(alone);
         Self(Arc::new(ClientState {
+            local_ids: topology.local_ids(),
+            topology,
             backend: ManuallyDrop::new(backend),
             asynchronous,
             specializer,
@@ -77,12 +85,32 @@ impl Client {
 
     /// This process's number in its job.
     pub fn process_index(&self) -> usize {
-        0
+        self.0.topology.process_index
     }
 
-    /// How many devices there are.
+    /// How many processes its job has.
+    pub fn process_count(&self) -> usize {
+        self.0.topology.device_counts.len()
+    }
+
+    /// How many devices there are, in all processes.
     pub fn device_count(&self) -> usize {
-        self.0.backend.platform().devices.len()
+        self.0.topology.device_counts.iter().sum()
+    }
+
+    /// How many devices this process has.
+    pub fn local_device_count(&self) -> usize {
+        self.0.local_ids.len()
+    }
+
+    /// The devices of this process, in the order of their ids.
+    pub fn local_devices(&self) -> Vec<Device> {
+        self.0.local_ids.clone().map(|id| Device { client: self.clone(), id }).collect()
+    }
+
+    /// The first device of this process, where buffers go unless another is named.
+    pub fn default_device(&self) -> Device {
+        Device { client: self.clone(), id: self.0.local_ids.start }
     }
 
     /// Every device, in the order of their ids.
@@ -102,19 +130,24 @@ impl Client {
     }
 
     /// The device for each replica and partition, when the user has no preference.
+    ///
+    /// If every process has enough devices, each gets its own. Otherwise all get the job's first.
     pub fn default_device_assignment(
         &self,
         num_replicas: usize,
         num_partitions: usize,
     ) -> Result<Vec<Vec<usize>>> {
         let count = self.device_count();
-        if !(1..=count).contains(&num_replicas.saturating_mul(num_partitions)) {
+        let wanted = num_replicas.saturating_mul(num_partitions);
+        if !(1..=count).contains(&wanted) {
             return Err(Error::invalid_argument(format!(
                 "cannot place {num_replicas} replicas of {num_partitions} partitions on {count} \
                  devices"
             )));
         }
-        let replica = |at| (at * num_partitions..(at + 1) * num_partitions).collect();
+        let fits_each = self.0.topology.device_counts.iter().all(|&own| wanted <= own);
+        let first = if fits_each { self.0.local_ids.start } else { 0 };
+        let replica = |at| (first + at * num_partitions..).take(num_partitions).collect();
         Ok((0..num_replicas).map(replica).collect())
     }
 
@@ -126,14 +159,28 @@ impl Client {
         Ok(device.id)
     }
 
-    /// Makes a buffer from host memory, on `device` or else on the first.
+    /// What the back end calls a device, which must be in this process.
+    #[inline]
+    pub(crate) fn local_index(&self, id: usize) -> Result<DeviceId> {
+        if !self.0.local_ids.contains(&id) {
+            return Err(Error::invalid_argument(format!(
+                "{}:{id} is a device of node {}, and this is node {}",
+                self.platform(),
+                self.0.topology.process_of(id),
+                self.process_index()
+            )));
+        }
+        Ok(id - self.0.local_ids.start)
+    }
+
+    /// Makes a buffer from host memory, on `device` or else on the first of this process.
     pub fn buffer_from_host(
         &self,
         array: HostArray<'_>,
         device: Option<&Device>,
         semantics: HostBufferSemantics,
     ) -> Result<Buffer> {
-        let id = device.map_or(Ok(0), |device| self.own(device))?;
+        let id = device.map_or(Ok(self.0.local_ids.start), |device| self.own(device))?;
         let semantics = match semantics {
             HostBufferSemantics::ImmutableUntilTransferCompletes if !self.0.asynchronous => {
                 HostBufferSemantics::ImmutableOnlyDuringCall
@@ -141,7 +188,29 @@ impl Client {
             other => other,
         };
         let shape = array.shape().clone();
-        Ok(Buffer::new(self, id, shape, self.backend()?.put(id, array, semantics)?))
+        let buffer = self.backend()?.put(self.local_index(id)?, array, semantics)?;
+        Ok(Buffer::new(self, id, shape, buffer))
+    }
+
+    /// Makes a buffer of each shape, and a descriptor with which any process of the job can fill it,
+    /// once, by [`Buffer::copy_to_remote_device`]. It becomes ready when that has happened.
+    pub fn make_cross_host_receive_buffers(
+        &self,
+        shapes: &[Shape],
+        device: &Device,
+    ) -> Result<Vec<(Vec<u8>, Buffer)>> {
+        let (backend, index) = (self.backend()?, self.local_index(self.own(device)?)?);
+        for shape in shapes {
+            if !shape.is_static() {
+                return Err(Error::invalid_argument(format!("the sizes of {shape} must be known")));
+            }
+            ferrule_ir::limits::check_shape(shape)?;
+        }
+        let make = |shape: &Shape| {
+            let (descriptor, buffer) = backend.receive(index, shape)?;
+            Ok((descriptor, Buffer::new(self, device.id, shape.clone(), buffer)))
+        };
+        shapes.iter().map(make).collect()
     }
 
     /// Compiles StableHLO text. Nothing is left for the first run, unless the program is

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::backend::{AddressSpace, Attribute, DeviceInfo, MemoryStats};
+use crate::backend::{AddressSpace, Attribute, DeviceId, DeviceInfo, MemoryStats};
 use crate::{Buffer, Client, HostArray, HostBuffer, Result};
 
 /// One of a client's devices. Launches with effects run on it in the order that they were made.
@@ -13,8 +13,24 @@ pub struct Device {
 }
 
 impl Device {
+    /// Another process's device is taken to be like our first.
     fn info(&self) -> &DeviceInfo {
-        &self.client.0.backend.platform().devices[self.id]
+        &self.client.0.backend.platform().devices[self.index().unwrap_or(0)]
+    }
+
+    /// What the back end calls it, if it is in this process.
+    pub(crate) fn index(&self) -> Result<DeviceId> {
+        self.client.local_index(self.id)
+    }
+
+    /// The number of the process that has it.
+    pub fn process_index(&self) -> usize {
+        self.client.0.topology.process_of(self.id)
+    }
+
+    /// Whether this process has it. Only then can it hold this process's buffers.
+    pub fn is_local(&self) -> bool {
+        self.client.0.local_ids.contains(&self.id)
     }
 
     /// Its number among the client's devices.
@@ -37,9 +53,10 @@ impl Device {
         self.info().address_space
     }
 
-    /// Facts that only this kind of device has, by name.
+    /// Facts that only this kind of device has, by name. Only its own process knows them.
     pub fn attributes(&self) -> impl Iterator<Item = (&str, &Attribute)> {
-        self.info().attributes.iter().map(|(name, value)| (name.as_str(), value))
+        let known = self.info().attributes.iter().filter(|_| self.is_local());
+        known.map(|(name, value)| (name.as_str(), value))
     }
 
     /// Its share of [`Client::live_buffers`].
@@ -51,17 +68,17 @@ impl Device {
 
     /// How much of its memory is in use.
     pub fn memory_stats(&self) -> Result<MemoryStats> {
-        Ok(self.client.backend()?.memory_stats(self.id))
+        Ok(self.client.backend()?.memory_stats(self.index()?))
     }
 
     /// Copies the tensors for one `infeed` op into the device's queue.
     pub fn transfer_to_infeed(&self, entry: &[HostArray<'_>]) -> Result<()> {
-        self.client.backend()?.infeed(self.id, entry)
+        self.client.backend()?.infeed(self.index()?, entry)
     }
 
     /// Waits for the tensors of the next `outfeed` op.
     pub fn transfer_from_outfeed(&self) -> Result<Vec<HostBuffer>> {
-        let entry = self.client.backend()?.outfeed(self.id)?;
+        let entry = self.client.backend()?.outfeed(self.index()?)?;
         entry.into_iter().map(|(shape, memory)| HostBuffer::new(shape, memory)).collect()
     }
 }

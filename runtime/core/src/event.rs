@@ -6,7 +6,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use crate::sync::{Condvar, Mutex};
@@ -175,6 +175,25 @@ impl Event {
         }
     }
 
+    /// Gives the outcome to `callback`: now, or else on the thread that completes the event. It is
+    /// for the runtime's own brief steps, which never wait, and not for users' code.
+    #[doc(hidden)]
+    pub fn on_complete(&self, callback: impl FnOnce(Result<()>) + Send + 'static) {
+        struct Callback<F>(Mutex<Option<(Event, F)>>);
+        impl<F: FnOnce(Result<()>)> Wake for Callback<F> {
+            fn wake(self: Arc<Self>) {
+                let taken = self.0.lock().take();
+                if let Some((event, callback)) = taken {
+                    callback(event.wait());
+                }
+            }
+        }
+        let waker = Waker::from(Arc::new(Callback(Mutex::new(Some((self.clone(), callback))))));
+        if Pin::new(&mut self.clone()).poll(&mut Context::from_waker(&waker)).is_ready() {
+            waker.wake();
+        }
+    }
+
     /// The [`Producer::fence`] of the work.
     #[doc(hidden)]
     pub fn fence(&self) -> Option<&dyn Any> {
@@ -229,8 +248,6 @@ impl State {
 
 #[cfg(test)]
 mod tests {
-    use std::task::Wake;
-
     use super::*;
     use crate::Code;
 

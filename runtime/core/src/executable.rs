@@ -1,5 +1,7 @@
 //! Compiled programs, and the checks on their arguments.
 
+mod sharded;
+
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -7,6 +9,7 @@ use ferrule_ir::{DYNAMIC, Module, Shape};
 use smallvec::SmallVec;
 
 use crate::backend::{CompiledMemoryStats, DeviceBuffer, DeviceBuffers, Program};
+use crate::placement::{Placement, prepare};
 use crate::sync::Mutex;
 use crate::task::run_compiler;
 use crate::{
@@ -22,8 +25,7 @@ pub struct Executable(pub(crate) Arc<ExecutableState>);
 
 pub(crate) struct ExecutableState {
     client: Client,
-    /// The device that the options name.
-    assigned: Option<usize>,
+    placement: Placement,
     /// `None` once deleted.
     compiled: Mutex<Option<Arc<Compiled>>>,
     slot: usize,
@@ -55,7 +57,7 @@ pub struct Execution {
     pub token: Token,
 }
 
-/// The end of one launch.
+/// The end of one launch or transfer.
 #[derive(Clone, Debug)]
 pub struct Token {
     event: Event,
@@ -63,6 +65,10 @@ pub struct Token {
 }
 
 impl Token {
+    pub(crate) fn new(client: &Client, event: Event) -> Self {
+        Self { event, _client: client.clone() }
+    }
+
     /// The event that completes with the launch.
     pub fn event(&self) -> &Event {
         &self.event
@@ -82,14 +88,6 @@ impl Drop for ExecutableState {
         } else {
             self.client.0.executables.remove(self.slot);
         }
-    }
-}
-
-fn check_one_device(what: &str, count: usize) -> Result<()> {
-    match count {
-        1 => Ok(()),
-        0 => Err(Error::invalid_argument(format!("{what} must be at least 1"))),
-        _ => Err(Error::unimplemented(format!("{what} is {count}; a program runs on one device"))),
     }
 }
 
@@ -120,30 +118,14 @@ fn check_types(parameters: &[Shape], arguments: &[&Buffer]) -> Result<()> {
 impl Executable {
     pub(crate) fn compile(
         client: &Client,
-        source: Source,
+        mut source: Source,
         options: &CompileOptions,
     ) -> Result<Self> {
         client.backend()?;
-        check_one_device("num_replicas", options.num_replicas)?;
-        check_one_device("num_partitions", options.num_partitions)?;
-        let assigned = match options.device_assignment.as_deref() {
-            None => None,
-            Some([replica]) if replica.len() == 1 => Some(client.device(replica[0])?.id),
-            Some(other) => {
-                return Err(Error::invalid_argument(format!(
-                    "the device assignment {other:?} does not fit 1 replica of 1 partition"
-                )));
-            }
-        };
-        let (compiler, options) = (client.clone(), options.clone());
-        let compiled = run_compiler(move |cancel| {
-            // What we cannot read, the back end may: it reports the error if it cannot either.
-            let module = source.module().ok();
-            if let Some(module) = module {
-                check_one_device("mhlo.num_replicas", module.num_replicas.unwrap_or(1))?;
-                check_one_device("mhlo.num_partitions", module.num_partitions.unwrap_or(1))?;
-            }
-            let code = match module.filter(|module| !module.is_static()) {
+        let (compiler, mut options) = (client.clone(), options.clone());
+        let (placement, compiled) = run_compiler(move |cancel| {
+            let placement = prepare(&compiler, &mut source, &mut options)?;
+            let code = match source.module().ok().filter(|module| !module.is_static()) {
                 None => Code::Static(compiler.backend()?.compile(&source, &options, cancel)?),
                 Some(module) => {
                     let parameters = Signature::parameters_of(module);
@@ -156,11 +138,11 @@ impl Executable {
                     }
                 }
             };
-            Ok(Compiled { source, options, code, fingerprint: OnceLock::new() })
+            Ok((placement, Compiled { source, options, code, fingerprint: OnceLock::new() }))
         })?;
         Ok(Self(Arc::new_cyclic(|this| ExecutableState {
             client: client.clone(),
-            assigned,
+            placement,
             compiled: Mutex::new(Some(Arc::new(compiled))),
             slot: client.0.executables.add(this),
         })))
@@ -176,9 +158,10 @@ impl Executable {
         &self.0.client
     }
 
-    /// The device that its options name, or else the first.
+    /// The first of its [`local_devices`](Self::local_devices), or else of its client's.
     pub fn device(&self) -> Device {
-        Device { client: self.0.client.clone(), id: self.0.assigned.unwrap_or(0) }
+        let first = self.local_devices().into_iter().next();
+        first.unwrap_or_else(|| self.0.client.default_device())
     }
 
     /// The types of its arguments. Those of a shape-polymorphic program have unknown sizes.
@@ -186,6 +169,16 @@ impl Executable {
         Ok(match &self.compiled()?.code {
             Code::Static(program) => program.signature().parameters.clone(),
             Code::Polymorphic { parameters, .. } => parameters.clone(),
+        })
+    }
+
+    /// The types of its results on each device. Those of a shape-polymorphic program have unknown
+    /// sizes.
+    pub fn results(&self) -> Result<Vec<Shape>> {
+        let compiled = self.compiled()?;
+        Ok(match &compiled.code {
+            Code::Static(program) => program.signature().results.clone(),
+            Code::Polymorphic { .. } => Signature::results_of(compiled.source.module()?),
         })
     }
 
@@ -199,50 +192,79 @@ impl Executable {
 
     /// Like [`execute`](Self::execute), with a token, and on `device` if one is given. Otherwise it
     /// runs on the device that its options name, or else on that of its arguments.
+    ///
+    /// For a program of several devices, this starts the share of just one. That is all there is to
+    /// do in a process with one of them; see [`execute_sharded`](Self::execute_sharded) for more.
     pub fn execute_on(&self, arguments: &[&Buffer], device: Option<&Device>) -> Result<Execution> {
+        if self.0.placement.grid.size() > 1 {
+            return self.execute_shard(arguments, device);
+        }
         let client = &self.0.client;
         let backend = client.backend()?;
         let compiled = self.compiled()?;
-        let device = self.place(arguments, device)?;
-        let specialized;
-        let program = match &compiled.code {
-            Code::Static(program) => {
-                check_types(&program.signature().parameters, arguments)?;
-                &**program
-            }
-            Code::Polymorphic { parameters, cache } => {
-                check_types(parameters, arguments)?;
-                specialized = self.specialize(&compiled, cache, arguments)?;
-                &*specialized
-            }
-        };
-        backend.admit(device)?;
+        let id = self.place(arguments, device)?;
+        let index = client.local_index(id)?;
+        self.check_location(arguments, id)?;
+        let mut specialized = None;
+        let program = self.program(&compiled, arguments, &mut specialized)?;
+        backend.admit(index)?;
 
         let signature = program.signature();
         let (mut inputs, mut outputs) = (DeviceBuffers::new(), DeviceBuffers::new());
         acquire(signature, arguments, &mut inputs)?;
-        let event = program.launch(device, &mut inputs, &mut outputs).inspect_err(|_| {
-            for alias in &signature.aliases {
-                arguments[alias.parameter].restore(inputs[alias.parameter].clone());
-            }
-        })?;
+        let event = program.launch(index, &mut inputs, &mut outputs);
+        let event = event.inspect_err(|_| release(signature, arguments, &inputs))?;
         if !client.0.asynchronous {
             event.wait()?;
         }
-        let results = outputs.into_iter().zip(&signature.results);
-        let results =
-            results.map(|(output, shape)| Buffer::new(client, device, shape.clone(), output));
-        Ok(Execution {
-            results: results.collect(),
-            token: Token { event, _client: client.clone() },
-        })
+        Ok(self.execution(signature, id, outputs, event))
     }
 
-    /// The device to run on, where every argument must be.
+    /// The code for these arguments, which `specialized` keeps if it is not the only code.
+    #[inline]
+    fn program<'a>(
+        &self,
+        compiled: &'a Arc<Compiled>,
+        arguments: &[&Buffer],
+        specialized: &'a mut Option<Arc<dyn Program>>,
+    ) -> Result<&'a dyn Program> {
+        match &compiled.code {
+            Code::Static(program) => {
+                check_types(&program.signature().parameters, arguments)?;
+                Ok(&**program)
+            }
+            Code::Polymorphic { parameters, cache } => {
+                check_types(parameters, arguments)?;
+                Ok(&**specialized.insert(self.specialize(compiled, cache, arguments)?))
+            }
+        }
+    }
+
+    #[inline]
+    fn execution(
+        &self,
+        signature: &Signature,
+        id: usize,
+        outputs: DeviceBuffers,
+        done: Event,
+    ) -> Execution {
+        let client = &self.0.client;
+        let results = outputs.into_iter().zip(&signature.results);
+        let results = results.map(|(output, shape)| Buffer::new(client, id, shape.clone(), output));
+        Execution { results: results.collect(), token: Token::new(client, done) }
+    }
+
+    /// The device for a program of one.
     fn place(&self, arguments: &[&Buffer], device: Option<&Device>) -> Result<usize> {
         let client = &self.0.client;
-        let chosen = device.map(|device| client.own(device)).transpose()?.or(self.0.assigned);
-        let id = chosen.or(arguments.first().map(|first| first.device().id)).unwrap_or(0);
+        let assigned = self.device_assignment().map(|assignment| assignment[0][0]);
+        let chosen = device.map(|device| client.own(device)).transpose()?.or(assigned);
+        let first = arguments.first().map(|first| first.device()).filter(|it| it.client == *client);
+        Ok(chosen.or(first.map(Device::id)).unwrap_or(client.0.local_ids.start))
+    }
+
+    fn check_location(&self, arguments: &[&Buffer], id: usize) -> Result<()> {
+        let client = &self.0.client;
         for (position, argument) in arguments.iter().enumerate() {
             let found = argument.device();
             if found.client != *client {
@@ -258,7 +280,7 @@ impl Executable {
                 )));
             }
         }
-        Ok(id)
+        Ok(())
     }
 
     fn specialize(
@@ -326,7 +348,9 @@ impl Executable {
     }
 
     pub(crate) fn serialize(&self) -> Result<Vec<u8>> {
-        Ok(stored::encode(self.text()?.as_bytes(), &self.compiled()?.options))
+        let mut options = self.compiled()?.options.clone();
+        options.device_assignment.take_if(|_| self.0.placement.is_default);
+        Ok(stored::encode(self.text()?.as_bytes(), &options))
     }
 
     /// A hash of the program and options, which ignores how the text was laid out.
@@ -383,6 +407,13 @@ fn acquire(signature: &Signature, arguments: &[&Buffer], inputs: &mut DeviceBuff
     Err(Error::invalid_argument(format!("parameter {position}: {why}")))
 }
 
+/// Undoes [`acquire`], after a launch was refused.
+fn release(signature: &Signature, arguments: &[&Buffer], inputs: &DeviceBuffers) {
+    for alias in &signature.aliases {
+        arguments[alias.parameter].restore(inputs[alias.parameter].clone());
+    }
+}
+
 impl PartialEq for Executable {
     /// Whether both are the same executable.
     fn eq(&self, other: &Self) -> bool {
@@ -393,6 +424,9 @@ impl PartialEq for Executable {
 impl fmt::Debug for Executable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let state = if self.is_deleted() { ", deleted" } else { "" };
-        write!(f, "Executable({}{state})", self.device())
+        match self.device_assignment().filter(|_| self.0.placement.grid.size() > 1) {
+            Some(ids) => write!(f, "Executable({}:{ids:?}{state})", self.0.client.platform()),
+            None => write!(f, "Executable({}{state})", self.device()),
+        }
     }
 }

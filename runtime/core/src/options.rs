@@ -6,12 +6,12 @@ use crate::HostCallbacks;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CompileOptions {
-    /// How many copies of the program run together. Only 1 is supported.
+    /// How many copies of the program run together. If it is 1, the program's own count holds.
     pub num_replicas: usize,
-    /// How many devices share each copy. Only 1 is supported.
+    /// How many devices share each copy. If it is 1, the program's own count holds.
     pub num_partitions: usize,
-    /// Device ids, by replica and then by partition. With none, the program runs on the device of
-    /// its arguments.
+    /// Device ids, by replica and then by partition. With none, a program of one device runs on that
+    /// of its arguments, and any other on the client's default assignment.
     pub device_assignment: Option<Vec<Vec<usize>>>,
     /// Whether the parameters form one tuple. Tuples are always passed as their tensors, in order,
     /// so this changes nothing for the caller.

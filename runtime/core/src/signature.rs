@@ -42,6 +42,12 @@ impl Signature {
         flatten(entry, &entry.body.parameters).0
     }
 
+    /// The results alone, likewise.
+    pub(crate) fn results_of(module: &Module) -> Vec<Shape> {
+        let entry = &module.functions[module.entry];
+        flatten(entry, &entry.body.results).0
+    }
+
     /// The signature of a module's entry function.
     pub fn of(module: &Module) -> Result<Self> {
         let entry = &module.functions[module.entry];

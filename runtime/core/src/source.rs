@@ -21,6 +21,11 @@ impl Source {
         Self { bytes: Box::default(), module: OnceLock::from(Ok(module)) }
     }
 
+    /// Puts a changed program in the place of the one that was read. The bytes stay as they were.
+    pub(crate) fn replace_module(&mut self, module: Verified) {
+        self.module = OnceLock::from(Ok(module));
+    }
+
     /// What the user gave, unless the program was made in memory.
     pub fn bytes(&self) -> Option<&[u8]> {
         Some(&*self.bytes).filter(|bytes| !bytes.is_empty())

@@ -1,9 +1,11 @@
 //! The ops that reach outside the program.
 
 use ferrule_core::Result;
+use ferrule_core::collective::Exchange;
 use ferrule_core::host::{Tensor, TensorMut};
 use ferrule_ir::op::CustomCall;
 use ferrule_ir::{OpKind, Shape};
+use smallvec::SmallVec;
 
 use crate::memory::{Fixed, Place};
 use crate::work::Run;
@@ -62,6 +64,28 @@ impl Effect {
             Kind::Send(channel) => run.effects.send(*channel, &operands),
             Kind::Recv(channel) => run.effects.recv(*channel, &mut results),
             Kind::CustomCall(call) => run.effects.custom_call(call, &operands, &mut results),
+        }
+    }
+}
+
+/// A collective, and the places of its tensors.
+pub struct Collective {
+    pub exchange: Exchange,
+    pub inputs: Vec<Place>,
+    pub outputs: Vec<Fixed>,
+}
+
+impl Collective {
+    /// # Safety
+    /// As for [`Effect::run`].
+    pub unsafe fn run(&self, run: &Run<'_>) -> Result<()> {
+        let outputs: SmallVec<[_; 8]> =
+            self.outputs.iter().map(|&place| run.memory.fixed(place)).collect();
+        // SAFETY: earlier steps filled the inputs, and the outputs overlap nothing.
+        unsafe {
+            let inputs: SmallVec<[_; 8]> =
+                self.inputs.iter().map(|place| run.memory.locate(place).cast_const()).collect();
+            run.effects.exchange(&self.exchange, &inputs, &outputs)
         }
     }
 }

@@ -42,7 +42,8 @@ impl Program {
         let plan = plan::plan(function, aliases, &mut takes_loop, cancel)?;
         tracing::debug!("planned {}:\n{plan}", module.name);
 
-        let mut compiler = Compiler::new(function, &plan, small_loops, target, cancel);
+        let mut compiler =
+            Compiler::new(function, module.grid(), &plan, small_loops, target, cancel);
         let steps = compiler.steps(&plan.steps)?;
         let (constants, machine_code) = (compiler.places.constants, compiler.engines.finish()?);
         let info = ProgramInfo {

@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering;
 use ferrule_core::host::Effects;
 use ferrule_core::{Cancel, Result};
 use ferrule_cpu_base::{Call, Kernel, Pool, Shared};
+use ferrule_ir::Grid;
 use smallvec::SmallVec;
 
-use crate::effect::Effect;
+use crate::effect::{Collective, Effect};
 use crate::engine::MachineCode;
 use crate::loops::Loop;
 use crate::memory::{Fixed, Memory, Place};
@@ -51,9 +52,28 @@ pub enum Work {
     Rows(RowGroup),
     Launch(Launch),
     Effect(Effect),
-    Copy { from: Fixed, to: Fixed, bytes: usize },
-    While { condition: Vec<Work>, predicate: Fixed, body: Vec<Work>, trips: Option<u64> },
-    Case { index: Fixed, branches: Vec<Vec<Work>> },
+    Collective(Box<Collective>),
+    /// Writes the device's replica, or else its partition.
+    Id {
+        is_replica: bool,
+        grid: Grid,
+        to: Fixed,
+    },
+    Copy {
+        from: Fixed,
+        to: Fixed,
+        bytes: usize,
+    },
+    While {
+        condition: Vec<Work>,
+        predicate: Fixed,
+        body: Vec<Work>,
+        trips: Option<u64>,
+    },
+    Case {
+        index: Fixed,
+        branches: Vec<Vec<Work>>,
+    },
 }
 
 /// Roughly the nanoseconds that steps take on one thread, if that is bounded.
@@ -63,7 +83,8 @@ pub fn cost(steps: &[Work]) -> Option<u64> {
             Work::Loop(nest) => nest.cost(),
             Work::Rows(group) => group.cost(),
             Work::Launch(launch) => launch.cost?,
-            Work::Effect(_) => return None,
+            Work::Effect(_) | Work::Collective(_) => return None,
+            Work::Id { .. } => 0,
             Work::Copy { bytes, .. } => *bytes as u64 / 16,
             Work::While { condition, body, trips, .. } => cost(condition)?
                 .saturating_add(cost(body)?)
@@ -95,6 +116,13 @@ impl Work {
                 Self::Loop(nest) => nest.run(run),
                 Self::Rows(group) => group.run(run),
                 Self::Effect(effect) => effect.run(run),
+                Self::Collective(collective) => collective.run(run),
+                &Self::Id { is_replica, grid, to } => {
+                    let (replica, partition) = grid.place(run.effects.rank());
+                    let id = if is_replica { replica } else { partition };
+                    memory.fixed(to).cast::<u32>().write(id as u32);
+                    Ok(())
+                }
                 Self::Launch(Launch { kernel, inputs, outputs, .. }) => {
                     let inputs: SmallVec<[_; 8]> =
                         inputs.iter().map(|place| memory.locate(place).cast_const()).collect();

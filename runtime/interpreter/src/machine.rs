@@ -78,6 +78,13 @@ impl Activation<'_> {
             | OpKind::Send(_)
             | OpKind::Recv(_)
             | OpKind::CustomCall(_) => self.effect(op, &operands),
+            OpKind::ReplicaId | OpKind::PartitionId => {
+                let Machine { module, effects, .. } = self.machine;
+                let (replica, partition) = module.grid().place(effects.map_or(0, Effects::rank));
+                let id = if op.kind == OpKind::ReplicaId { replica } else { partition };
+                let shape = self.function.shape(op.results[0]);
+                Ok(smallvec![Value::Tensor(Array::splat(shape, id as Bits))])
+            }
             _ => self.compute(op, &operands),
         }
     }
@@ -109,7 +116,13 @@ impl Activation<'_> {
             rng_counter: &machine.rng_counter,
         };
         let mut regions = ScalarRegions { activation: self, regions: &op.regions };
-        let results = ops::compute(&op.kind, &context, &mut regions)?;
+        let results = match &op.kind {
+            OpKind::Collective(collective) => {
+                let grid = machine.module.grid();
+                ops::collective(&context, collective, grid, machine.effects, &mut regions)?
+            }
+            kind => ops::compute(kind, &context, &mut regions)?,
+        };
         Ok(results.into_iter().map(Value::Tensor).collect())
     }
 }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+mod collective;
 mod diagnostic;
 mod element;
 mod id;
@@ -20,6 +21,7 @@ pub mod sharding;
 mod verify;
 
 pub use builder::{Builder, OpenRegion};
+pub use collective::Grid;
 pub use diagnostic::{Diagnostic, DiagnosticKind, Location};
 pub use element::{ElementClass, ElementType};
 pub use id::{Id, IdMap};

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::sharding::Sharding;
-use crate::{IdMap, Location, OpKind, Shape, Type, define_id};
+use crate::{Grid, IdMap, Location, OpKind, Shape, Type, define_id};
 
 define_id! {
     /// A value of one [`Function`]: a region's parameter or an op's result.
@@ -33,6 +33,16 @@ pub struct Module {
     pub num_partitions: Option<usize>,
     /// The source files that the locations of a program read from bytecode name.
     pub files: Vec<String>,
+}
+
+impl Module {
+    /// The devices that run it. A count that is not stated is 1.
+    pub fn grid(&self) -> Grid {
+        Grid {
+            replicas: self.num_replicas.unwrap_or(1),
+            partitions: self.num_partitions.unwrap_or(1),
+        }
+    }
 }
 
 /// A named region, and the types of all values in it at any depth.

@@ -63,6 +63,7 @@ impl OpKind {
             Self::CustomCall(_) => "custom_call",
             Self::ReplicaId => "replica_id",
             Self::PartitionId => "partition_id",
+            Self::Collective(collective) => collective.kind.name(),
             Self::GetDimensionSize { .. } => "get_dimension_size",
             Self::Dynamic(op) => match **op {
                 DynamicOp::BroadcastInDim { .. } => "dynamic_broadcast_in_dim",

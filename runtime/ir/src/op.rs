@@ -7,6 +7,7 @@
 
 #![allow(missing_docs, reason = "the specification defines each op and attribute")]
 
+pub use crate::collective::{Collective, CollectiveKind, GroupMode};
 use crate::sharding::ShardingOp;
 use crate::{Dims, FunctionId, Literal};
 
@@ -123,6 +124,7 @@ pub enum OpKind {
     CustomCall(Box<CustomCall>),
     ReplicaId,
     PartitionId,
+    Collective(Box<Collective>),
 
     GetDimensionSize {
         axis: usize,

@@ -6,10 +6,11 @@ use std::ops::Deref;
 use smallvec::SmallVec;
 
 use crate::diagnostic::{Result, bail, ensure};
-use crate::infer::{Site, check_types, infer, refine_results};
+use crate::infer::{Site, check_types, collective, infer, refine_results};
 use crate::limits::{MAX_CALL_DEPTH, MAX_NESTING, MAX_OPS, check_type, too_deep, too_many_ops};
 use crate::{
-    Diagnostic, Donation, Function, FunctionId, IdMap, Module, Op, OpKind, Region, Type, ValueId,
+    Diagnostic, Donation, Function, FunctionId, Grid, IdMap, Module, Op, OpKind, Region, Type,
+    ValueId,
 };
 
 /// A module that obeys StableHLO's constraints and our [`limits`](crate::limits).
@@ -22,9 +23,21 @@ pub struct Verified {
     module: Module,
     is_static: bool,
     is_sharded: bool,
+    has_collectives: bool,
 }
 
 impl Verified {
+    /// Whether it has collectives. They were held to its grid only if it states both counts.
+    pub fn has_collectives(&self) -> bool {
+        self.has_collectives
+    }
+
+    /// The same program, for these devices.
+    pub fn for_grid(&self, Grid { replicas, partitions }: Grid) -> Result<Self> {
+        let (num_replicas, num_partitions) = (Some(replicas), Some(partitions));
+        verify(Module { num_replicas, num_partitions, ..self.module.clone() })
+    }
+
     /// Whether it says how tensors span its partitions. If so, it must be partitioned to run.
     pub fn is_sharded(&self) -> bool {
         self.is_sharded
@@ -58,13 +71,15 @@ impl fmt::Display for Verified {
 /// Checks a module, whether it was read or built.
 pub fn verify(module: Module) -> Result<Verified> {
     match check(&module) {
-        Ok((is_static, is_sharded)) => Ok(Verified { module, is_static, is_sharded }),
+        Ok((is_static, is_sharded, has_collectives)) => {
+            Ok(Verified { module, is_static, is_sharded, has_collectives })
+        }
         Err(error) => Err(error.among(&module.files)),
     }
 }
 
-/// Checks a module, and says whether it is static and whether it is sharded.
-fn check(module: &Module) -> Result<(bool, bool)> {
+/// Checks a module, and says whether it is static, is sharded and has collectives.
+fn check(module: &Module) -> Result<(bool, bool, bool)> {
     ensure!(module.functions.get(module.entry).is_some(), "the entry function does not exist");
     ensure!(
         module.num_replicas != Some(0) && module.num_partitions != Some(0),
@@ -77,20 +92,28 @@ fn check(module: &Module) -> Result<(bool, bool)> {
         is_sharded |=
             check_annotations(function, module).map_err(|error| error.at(function.location))?;
     }
-    let mut is_static = true;
+    let (mut is_static, mut has_collectives) = (true, false);
     for function in module.functions.values() {
         let values = IdMap::filled(function.types.len(), Visibility::NotYet);
-        let mut checker = Checker { module, function, values, is_static: true, is_sharded: false };
+        let mut checker = Checker {
+            module,
+            function,
+            values,
+            is_static: true,
+            is_sharded: false,
+            has_collectives: false,
+        };
         checker.region(&function.body, 0).map_err(|error| error.at(function.location))?;
         is_static &= checker.is_static;
         is_sharded |= checker.is_sharded;
+        has_collectives |= checker.has_collectives;
     }
     let mut graph =
         CallGraph { module, visits: IdMap::filled(module.functions.len(), Visit::NotYet) };
     for (id, function) in module.functions.iter() {
         graph.function(id, 0).map_err(|error| error.at(function.location))?;
     }
-    Ok((is_static, is_sharded))
+    Ok((is_static, is_sharded, has_collectives))
 }
 
 /// Checks what a function states of its parameters and results, and says whether any is sharded.
@@ -168,6 +191,7 @@ struct Checker<'m> {
     values: IdMap<ValueId, Visibility>,
     is_static: bool,
     is_sharded: bool,
+    has_collectives: bool,
 }
 
 impl Checker<'_> {
@@ -215,6 +239,7 @@ impl Checker<'_> {
             self.is_sharded = true;
             op.check_size(self.module.num_partitions.unwrap_or(1))?;
         }
+        self.has_collectives |= matches!(op.kind, OpKind::Collective(_));
         self.check_types(op)
     }
 
@@ -223,6 +248,11 @@ impl Checker<'_> {
         let stated: SmallVec<[&Type; 2]> = op.results.iter().map(|&value| &types[value]).collect();
         let site = Site { types, operands: &op.operands, regions: &op.regions, stated: &stated };
         refine_results(infer(&op.kind, &site)?, &stated)?;
+        if let OpKind::Collective(op) = &op.kind
+            && self.module.num_replicas.and(self.module.num_partitions).is_some()
+        {
+            refine_results(collective::infer(op, Some(self.module.grid()), &site)?, &stated)?;
+        }
 
         for &callee in op.kind.callees() {
             let Some(callee) = self.module.functions.get(callee) else {

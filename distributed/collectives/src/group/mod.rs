@@ -87,7 +87,7 @@ impl ProcessGroup {
     }
 
     /// Waits for work that is part of making a group. Giving up on it ends this one.
-    fn finish(&self, work: &crate::Work, patience: Patience<'_>) -> Result<()> {
+    pub(crate) fn finish(&self, work: &crate::Work, patience: Patience<'_>) -> Result<()> {
         loop {
             if let Some(outcome) = work.event().wait_timeout(Patience::SLICE) {
                 return outcome;
@@ -125,6 +125,10 @@ impl ProcessGroup {
         let planner = Planner::flat(rank, members.len());
         let mut cards: Vec<_> = members.into_iter().map(|member| member.2).collect();
         Self::connect(planner, self.settings.clone(), listener, &mut cards, patience).map(Some)
+    }
+
+    pub(crate) fn driver(&self) -> &Arc<Driver> {
+        &self.driver
     }
 
     /// This process's number in the group.

@@ -1,7 +1,5 @@
 //! Checking each operation's arguments, and starting it. An error here leaves the group as it was.
 
-use std::time::Instant;
-
 use ferrule_core::{Error, Result};
 use ferrule_ir::ElementType;
 
@@ -10,14 +8,12 @@ use super::{Parts, ProcessGroup};
 use crate::array::{Access, Operands, Span};
 use crate::call::{Call, Kind};
 use crate::collectives::Collective;
+use crate::driver::SMALL_BYTES;
 use crate::engine::Job;
-use crate::messages::Message;
+use crate::messages::{Message, post};
 use crate::plan::Round;
 use crate::reduce::Reducer;
 use crate::{Array, ReduceOp, Work};
-
-/// Operations up to this size are begun on the calling thread.
-const SMALL_BYTES: usize = 64 << 10;
 
 impl ProcessGroup {
     fn check_rank(&self, role: &str, rank: usize) -> Result<()> {
@@ -156,7 +152,7 @@ impl ProcessGroup {
     }
 
     /// Every rank's bytes, end to end, for making a group.
-    pub(super) fn gather_bytes(
+    pub(crate) fn gather_bytes(
         &self,
         own: Vec<u8>,
         wait: impl FnOnce(&Work) -> Result<()>,
@@ -266,12 +262,6 @@ impl ProcessGroup {
             let text = format!("rank {} cannot exchange messages with itself", self.rank());
             return Err(Error::invalid_argument(text));
         }
-        let (element, mut operands) = (array.shape().element(), Operands::default());
-        let data = operands.add(array, access)?;
-        let (work, ticket) = Work::new(&self.driver, operands, access == Access::Write);
-        let (tag, started) = (tag.cast_unsigned(), Instant::now());
-        let message = Message { peer, tag, element, data, ticket, started };
-        self.driver.submit(job(message), data.len() <= SMALL_BYTES);
-        Ok(work)
+        post(&self.driver, array, access, peer, tag, job)
     }
 }

@@ -2,6 +2,7 @@
 
 mod batch_norm;
 mod bitcast;
+mod collective;
 mod emitter;
 mod map;
 mod random;
@@ -14,6 +15,8 @@ use ferrule_ir::{
 };
 use smallvec::smallvec;
 
+pub use collective::exchange;
+use collective::{Expansion, Place};
 use emitter::{Emitter, Expr};
 
 /// The most values that an expanded program may have. Tuples and formulas multiply them.
@@ -24,18 +27,20 @@ const MAX_VALUES: usize = 1 << 23;
 /// - Calls and composites are inlined.
 /// - Every value is a tensor. Tuples are flattened, in signatures too, and tokens are dropped:
 ///   effects stay in program order.
-/// - `Tuple`, `GetTupleElement`, `AfterAll`, `If`, `Map`, `BatchNorm`, `Rng`, `GetDimensionSize`,
-///   `ReplicaId` and `PartitionId` are gone. So is every `Special` but `Erf`, and every
-///   `BitcastConvert` between sizes.
+/// - `Tuple`, `GetTupleElement`, `AfterAll`, `If`, `Map`, `BatchNorm`, `Rng` and `GetDimensionSize`
+///   are gone. So is every `Special` but `Erf`, and every `BitcastConvert` between sizes.
+/// - `ReplicaId` and `PartitionId` stand only at the top, and only if there is more than one.
+/// - Each `Collective` that is left involves other devices, and is an [`exchange`].
 /// - An `OptimizationBarrier` has one operand.
 /// - All operands of `Select` and `Clamp` have the result's sizes.
 ///
 /// The function lists no donations, since their positions count tuples and tokens.
 pub fn expand(module: &Module, cancel: &Cancel) -> Result<Function> {
     let (entry, emitter) = (&module.functions[module.entry], Emitter::default());
-    let mut expander = Expander { module, cancel, emitter: &emitter, rng_state: None };
     let parameters: Vec<_> = leaf_shapes(entry, &entry.body.parameters).cloned().collect();
     let body = emitter.try_region(&parameters, |arguments| {
+        let place = Place::new(&emitter, module.grid());
+        let mut expander = Expander { module, cancel, emitter: &emitter, place, rng_state: None };
         if module.functions.values().any(|function| random::draws(&function.body)) {
             expander.rng_state = Some(random::initial_state(&emitter));
         }
@@ -49,6 +54,7 @@ struct Expander<'a> {
     module: &'a Module,
     cancel: &'a Cancel,
     emitter: &'a Emitter,
+    place: Place,
     /// The generator behind `rng`, if the module has any. Loops and branches pass it along.
     rng_state: Option<ValueId>,
 }
@@ -132,6 +138,17 @@ impl Expander<'_> {
                 Ok(Values::from_slice(&operands[start..start + shapes.len()]))
             }
             OpKind::While | OpKind::If | OpKind::Case => self.control(scope, op, operands, shapes),
+            OpKind::ReplicaId => Ok(smallvec![self.place.replica]),
+            OpKind::PartitionId => Ok(smallvec![self.place.partition]),
+            OpKind::Collective(collective) => {
+                let (emitter, grid, place) = (self.emitter, self.module.grid(), self.place);
+                let combiner = &mut || {
+                    let body = self.region(scope, &op.regions[0], false, false);
+                    emitter.set_location(op.location);
+                    body
+                };
+                Expansion { emitter, grid, place, combiner }.run(collective, &operands, &shapes)
+            }
             OpKind::Rng(distribution) => {
                 let state = self.rng_state.as_mut().expect("the module was seen to draw");
                 let [a, b] = [0, 1].map(|n| self.emitter.expr(operands[n]));
@@ -213,7 +230,6 @@ fn rewrite(
         OpKind::GetDimensionSize { axis } => {
             return constant(exprs()[0].shape().dims()[axis] as i128);
         }
-        OpKind::ReplicaId | OpKind::PartitionId => return constant(0),
         OpKind::Special(function) => return one(special::expand(function, &exprs())?),
         OpKind::BitcastConvert => return one(bitcast::expand(exprs()[0], &shapes[0])?),
         OpKind::Map => return one(map::expand(emitter, &exprs(), regions.remove(0), &shapes[0])),

@@ -111,9 +111,10 @@ impl Rewriter<'_> {
                 self.renamed[op.results[0]] = Some(updated);
                 Ok(())
             }
-            (OpKind::CustomCall(_) | OpKind::Infeed | OpKind::Recv(_), _) => {
-                self.copy(op, operands)
-            }
+            (
+                OpKind::CustomCall(_) | OpKind::Infeed | OpKind::Recv(_) | OpKind::Collective(_),
+                _,
+            ) => self.copy(op, operands),
             // What `jax.checkpoint` computes again behind a barrier must not be seen as a repeat.
             (OpKind::OptimizationBarrier, &[result]) if self.splat(operands[0]).is_some() => {
                 self.renamed[result] = Some(operands[0]);

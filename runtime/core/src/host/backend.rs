@@ -14,6 +14,7 @@ use super::pool::{Block, Pool};
 use super::queue::Queue;
 use crate::backend::{Backend, DeviceBuffer, DeviceId, Memory, MemoryStats, Platform, Program};
 use crate::callbacks::CustomCallTarget;
+use crate::collective::{Communicator, Team, Topology};
 use crate::sync::Mutex;
 use crate::{
     Cancel, CompileOptions, Error, Event, HostArray, HostBufferSemantics, Result, Signature,
@@ -28,6 +29,7 @@ pub struct HostBackend {
     platform: Platform,
     compiler: Box<dyn HostCompiler>,
     devices: Arc<[HostDevice]>,
+    communicator: Arc<dyn Communicator>,
     /// Apart from the launches, so that a transfer never waits for one.
     uploads: Queue,
     targets: Mutex<Targets>,
@@ -42,7 +44,11 @@ pub(super) struct HostDevice {
 
 impl HostBackend {
     /// A back end with the platform's devices. It starts no thread until one is needed.
-    pub fn new(platform: Platform, compiler: Box<dyn HostCompiler>) -> Self {
+    pub fn new(
+        platform: Platform,
+        compiler: Box<dyn HostCompiler>,
+        communicator: Arc<dyn Communicator>,
+    ) -> Self {
         let device = |_| HostDevice {
             pool: Arc::default(),
             launches: Queue::new("ferrule-device"),
@@ -51,7 +57,7 @@ impl HostBackend {
         };
         let devices = platform.devices.iter().map(device).collect();
         let uploads = Queue::new("ferrule-upload");
-        Self { platform, compiler, devices, uploads, targets: Mutex::default() }
+        Self { platform, compiler, devices, communicator, uploads, targets: Mutex::default() }
     }
 }
 
@@ -89,6 +95,10 @@ impl Backend for HostBackend {
         &self.platform
     }
 
+    fn topology(&self) -> Option<&Topology> {
+        Some(self.communicator.topology())
+    }
+
     fn compile(
         &self,
         source: &Source,
@@ -101,7 +111,10 @@ impl Backend for HostBackend {
         let links = Links::new(module, &targets, &options.host_callbacks)?;
         cancel.check()?;
         let program = self.compiler.compile(module, &signature.aliases, cancel)?;
-        Ok(Box::new(Launcher::new(program, signature, links, self.devices.clone())))
+        let assignment = options.device_assignment.as_ref().filter(|_| module.has_collectives());
+        let peers =
+            assignment.map(|it| (Arc::new(Team::new(module, it)), self.communicator.clone()));
+        Ok(Box::new(Launcher::new(program, signature, links, self.devices.clone(), peers)))
     }
 
     fn admit(&self, device: DeviceId) -> Result<()> {
@@ -147,6 +160,18 @@ impl Backend for HostBackend {
             Some(_) => queued_buffer(&self.uploads, buffer.ready.clone(), size, copy),
             None => queued_buffer(&self.devices[from].launches, buffer.ready.clone(), size, copy),
         }
+    }
+
+    fn receive(&self, device: DeviceId, shape: &Shape) -> Result<(Vec<u8>, DeviceBuffer)> {
+        let memory = HostMemory::filled(self.devices[device].pool.allocate(shape.byte_size())?);
+        // SAFETY: the block is fresh and as large as the tensor, and its buffer waits for the event.
+        let (descriptor, ready) = unsafe { self.communicator.receive(shape, memory.clone())? };
+        Ok((descriptor, memory.into_buffer(ready)))
+    }
+
+    fn send(&self, _: DeviceId, buffer: DeviceBuffer, shape: &Shape, to: &[u8]) -> Result<Event> {
+        // SAFETY: the client passes a buffer with its own shape.
+        unsafe { self.communicator.send(to, shape, buffer) }
     }
 
     fn memory_stats(&self, device: DeviceId) -> MemoryStats {

@@ -1,6 +1,7 @@
 //! What a program reaches outside itself: linked when it is compiled, called when it runs.
 
 use std::collections::HashMap;
+use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use super::backend::HostDevice;
 use super::memory::copy_array;
 use super::{Effects, Tensor, TensorMut};
 use crate::callbacks::CustomCallTarget;
+use crate::collective::{Exchange, Member, Operands};
 use crate::{Cancel, Code, CustomCallArguments, Error, HostArray, HostCallbacks, Result};
 
 /// How often a launch that waits for infeed looks whether it was cancelled.
@@ -111,7 +113,16 @@ fn unknown_target(target: &str) -> String {
 pub(super) struct Surroundings<'a> {
     pub(super) links: &'a Links,
     pub(super) device: &'a HostDevice,
+    pub(super) role: &'a Role,
     pub(super) cancel: &'a Cancel,
+}
+
+/// What one device is to the others of its launch.
+#[derive(Default)]
+pub(super) struct Role {
+    pub(super) rank: usize,
+    /// For a program with collectives.
+    pub(super) member: Option<Arc<dyn Member>>,
 }
 
 fn unlinked() -> Error {
@@ -124,6 +135,22 @@ fn clear(results: &mut [TensorMut<'_>]) {
 }
 
 impl Effects for Surroundings<'_> {
+    fn rank(&self) -> usize {
+        self.role.rank
+    }
+
+    unsafe fn exchange(
+        &self,
+        exchange: &Exchange,
+        inputs: &[*const u8],
+        outputs: &[*mut u8],
+    ) -> Result<()> {
+        let member = self.role.member.as_ref().ok_or_else(unlinked)?;
+        let operands = Operands { inputs, outputs, stream: ptr::null_mut(), cancel: self.cancel };
+        // SAFETY: the caller's promise, and a member in host memory is done when it returns.
+        unsafe { member.exchange(exchange, &operands) }
+    }
+
     fn infeed(&self, results: &mut [TensorMut<'_>]) -> Result<()> {
         let entry = self.device.infeed.pop(|arrival| {
             arrival.wait_timeout(CANCEL_INTERVAL);

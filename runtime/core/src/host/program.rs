@@ -3,7 +3,8 @@
 use ferrule_ir::op::CustomCall;
 use ferrule_ir::{Module, Shape};
 
-use crate::{Cancel, Result};
+use crate::collective::Exchange;
+use crate::{Cancel, Error, Result};
 
 /// Turns verified modules into programs that run in host memory.
 pub trait HostCompiler: Send + Sync {
@@ -87,6 +88,22 @@ pub struct TensorMut<'a> {
 
 /// The ops that reach outside a program. Each may block, and returns when the run is cancelled.
 pub trait Effects: Sync {
+    /// The device's place in the program's [`Grid`](ferrule_ir::Grid).
+    fn rank(&self) -> usize {
+        0
+    }
+
+    /// Runs a collective with the program's other devices.
+    ///
+    /// # Safety
+    /// The pointers must be as in [`Operands`](crate::collective::Operands).
+    unsafe fn exchange(&self, exchange: &Exchange, _: &[*const u8], _: &[*mut u8]) -> Result<()> {
+        Err(Error::unimplemented(format!(
+            "{}: this device cannot reach others",
+            exchange.pattern.name()
+        )))
+    }
+
     /// Takes the next entry of the device's infeed queue.
     fn infeed(&self, results: &mut [TensorMut<'_>]) -> Result<()>;
 

@@ -66,7 +66,8 @@ impl Queue {
         Ok(())
     }
 
-    /// Starts the thread, if need be, so that [`Open::push`] cannot fail.
+    /// Starts the thread, if need be, so that [`Open::push`] cannot fail. Until then the queue is
+    /// locked, so whoever opens several must do so in the order of their devices.
     pub(super) fn open(&self) -> Result<Open<'_>> {
         let mut state = self.0.state.lock();
         if !state.has_thread {
@@ -74,7 +75,7 @@ impl Queue {
             task::spawn(self.0.name, move || shared.serve())?;
             state.has_thread = true;
         }
-        Ok(Open(&self.0))
+        Ok(Open(&self.0, state))
     }
 
     /// Stops long jobs, and ends the thread after the rest.
@@ -85,15 +86,14 @@ impl Queue {
     }
 }
 
-/// A queue that has its thread.
-pub(super) struct Open<'a>(&'a Arc<Shared>);
+/// A queue that has its thread, and whose next place is taken.
+pub(super) struct Open<'a>(&'a Arc<Shared>, MutexGuard<'a, State>);
 
 impl Open<'_> {
     /// Adds a job, which fails without running if one of its `inputs` does.
     pub(super) fn push(self, inputs: Arc<[Event]>, cost: Option<Duration>, work: Work) -> Event {
         let (promise, done) = Event::pending(Some(self.0.clone()));
-        let work = Some((work, promise));
-        let mut state = self.0.state.lock();
+        let (work, mut state) = (Some((work, promise)), self.1);
         state.jobs.push_back(Job {
             work,
             inputs,

@@ -6,10 +6,10 @@ use ferrule_compiler::plan::{Control, Opaque, Plan, Step, Strided};
 use ferrule_core::{Cancel, Result};
 use ferrule_cpu_base::{Kernel, Target};
 use ferrule_cpu_kernels::plan_scatter_of_gather;
-use ferrule_ir::{Dims, Function, Op, OpKind, ValueId};
+use ferrule_ir::{Dims, Function, Grid, Op, OpKind, ValueId};
 use rustc_hash::FxHashMap;
 
-use crate::effect::{self, Effect};
+use crate::effect::{self, Collective, Effect};
 use crate::engine::Engines;
 use crate::loops::Prepared;
 use crate::places::Places;
@@ -17,6 +17,7 @@ use crate::work::{Launch, Work};
 
 pub struct Compiler<'p> {
     function: &'p Function,
+    grid: Grid,
     target: Target,
     cancel: &'p Cancel,
     /// The loops that are already machine code, by their first result.
@@ -30,13 +31,14 @@ pub struct Compiler<'p> {
 impl<'p> Compiler<'p> {
     pub fn new(
         function: &'p Function,
+        grid: Grid,
         plan: &'p Plan<'p>,
         small_loops: FxHashMap<ValueId, Box<dyn Kernel>>,
         target: Target,
         cancel: &'p Cancel,
     ) -> Self {
         let (places, engines) = (Places::new(plan), Engines::new(target.isa));
-        Self { function, target, cancel, small_loops, places, engines, scratch_bytes: 0 }
+        Self { function, grid, target, cancel, small_loops, places, engines, scratch_bytes: 0 }
     }
 
     pub fn steps(&mut self, steps: &[Step<'_>]) -> Result<Vec<Work>> {
@@ -103,7 +105,14 @@ impl<'p> Compiler<'p> {
             let results = outputs.into_iter().zip(op.results.iter().map(shape).cloned()).collect();
             return Ok(Work::Effect(Effect { kind, operands, results }));
         }
+        if let Some(exchange) = ferrule_compiler::exchange(self.function, op) {
+            return Ok(Work::Collective(Box::new(Collective { exchange, inputs, outputs })));
+        }
         let kernel = match &op.kind {
+            OpKind::ReplicaId | OpKind::PartitionId => {
+                let is_replica = op.kind == OpKind::ReplicaId;
+                return Ok(Work::Id { is_replica, grid: self.grid, to: outputs[0] });
+            }
             OpKind::While => {
                 self.small_loops.remove(&op.results[0]).expect("planning asked for it")
             }

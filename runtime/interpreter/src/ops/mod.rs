@@ -1,6 +1,7 @@
 //! The ops that compute tensors from tensors.
 
 mod batch_norm;
+mod collective;
 mod elementwise;
 mod fft;
 mod indexing;
@@ -17,6 +18,7 @@ use ferrule_core::{Cancel, Error, Result};
 use ferrule_ir::{OpKind, Shape};
 use smallvec::{SmallVec, smallvec};
 
+pub use self::collective::collective;
 use crate::array::{Array, ArrayMut};
 use crate::scalar::{Bits, Number};
 
@@ -88,7 +90,6 @@ fn single_result(kind: &OpKind, op: &Context<'_>) -> Result<Array> {
         OpKind::GetDimensionSize { axis } => {
             op.build_numbers(|_, _| integer(op.operands[0].dims()[*axis]))
         }
-        OpKind::ReplicaId | OpKind::PartitionId => op.build_numbers(|_, _| integer(0)),
 
         OpKind::BitcastConvert => elementwise::bitcast(op),
         OpKind::Reshape => Ok(op.operands[0].reshape(op.results[0])),

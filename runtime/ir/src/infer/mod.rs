@@ -3,6 +3,7 @@
 //! A size that is [`DYNAMIC`] passes any test and makes what depends on it dynamic too. The rules
 //! run again, with every size known, when the program is specialized.
 
+pub(crate) mod collective;
 mod control;
 mod dynamic;
 mod elementwise;
@@ -37,6 +38,7 @@ pub(crate) fn infer(kind: &OpKind, site: &Site<'_>) -> Result<Types> {
         | OpKind::ReduceWindow(_)
         | OpKind::Sort { .. } => 1,
         OpKind::While | OpKind::If | OpKind::SelectAndScatter(_) => 2,
+        OpKind::Collective(collective) => collective.kind.reduces().into(),
         OpKind::Case => site.regions.len().max(1),
         OpKind::Sharding(op) => matches!(**op, ShardingOp::Manual(_)).into(),
         _ => 0,
@@ -128,6 +130,7 @@ fn result_types(kind: &OpKind, site: &Site<'_>) -> Result<Types> {
         OpKind::ReplicaId | OpKind::PartitionId => {
             site.tensors::<0>().map(|_| Shape::scalar(ElementType::U32))?
         }
+        OpKind::Collective(op) => return collective::infer(op, None, site),
 
         OpKind::GetDimensionSize { axis } => {
             check_axes("the axis", [*axis], site.tensors::<1>()?[0].rank())?;

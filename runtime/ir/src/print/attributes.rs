@@ -5,7 +5,10 @@ use std::fmt::Display;
 use super::literal::float;
 use super::{Quoted, sharding};
 use crate::diagnostic::Commas;
-use crate::op::{Channel, Convolution, DotAxes, DynamicOp, IndexingAxes, RngAlgorithm, WindowAxis};
+use crate::op::{
+    Channel, Collective, CollectiveKind, Convolution, DotAxes, DynamicOp, GroupMode, IndexingAxes,
+    RngAlgorithm, WindowAxis,
+};
 use crate::sharding::ShardingOp;
 use crate::{ElementType, Function, FunctionId, IdMap, Op, OpKind, Shape};
 
@@ -133,6 +136,36 @@ impl Entries {
             .add("is_host_transfer", channel.is_host_transfer)
     }
 
+    fn collective(self, Collective { kind, mode, groups }: &Collective) -> Self {
+        let mut entries = match *kind {
+            CollectiveKind::ReduceScatter { axis } => self.integer("scatter_dimension", axis),
+            CollectiveKind::AllGather { axis } => self.integer("all_gather_dim", axis),
+            CollectiveKind::AllToAll { split_axis, concat_axis, count } => self
+                .integer("split_dimension", split_axis)
+                .integer("concat_dimension", concat_axis)
+                .integer("split_count", count),
+            _ if kind.has_dynamic_root() => self.add("has_dynamic_root", "unit"),
+            _ => self,
+        };
+        if *mode != GroupMode::Replicas {
+            let fields = Self::default().add("handle", 1).add("type", 1);
+            entries = entries.structure("channel_handle", "channel_handle", fields);
+        }
+        if *mode == GroupMode::Flattened {
+            entries = entries.add("use_global_device_ids", "unit");
+        }
+        let (name, width) = match kind {
+            CollectiveKind::Permute => ("source_target_pairs", 2),
+            _ => ("replica_groups", groups.iter().map(Vec::len).max().unwrap_or(0)),
+        };
+        let padded = |group: &Vec<usize>| {
+            Vec::from_iter((0..width).map(|at| group.get(at).map_or(-1, |&id| id as i64)))
+        };
+        let rows = Vec::from_iter(groups.iter().map(padded));
+        let table = if rows.is_empty() { String::new() } else { format!("{rows:?}") };
+        entries.add(name, format_args!("dense<{table}> : tensor<{}x{width}xi64>", rows.len()))
+    }
+
     fn algorithm(self, algorithm: RngAlgorithm) -> Self {
         self.choice("rng_algorithm", "rng_algorithm", algorithm.name())
     }
@@ -222,6 +255,7 @@ fn entries(
         OpKind::GetTupleElement { index } => none.add("index", format_args!("{index} : i32")),
         OpKind::Send(channel) => none.channel(*channel, 2),
         OpKind::Recv(channel) => none.channel(*channel, 3),
+        OpKind::Collective(collective) => none.collective(collective),
         OpKind::CustomCall(call) => none
             .target(&call.target)
             .add("has_side_effect", call.has_side_effect)

@@ -285,7 +285,7 @@ impl<'t> Reader<'t> {
                 self.opaque_attribute()?
             }
             _ => match self.cursor.word("an attribute")? {
-                "true" => Attribute::Integer(1),
+                "true" | "unit" => Attribute::Integer(1),
                 "false" => Attribute::Integer(0),
                 "dense" => Attribute::Dense(Box::new(self.dense()?)),
                 "dense_resource" => Attribute::Dense(Box::new(self.dense_resource()?)),

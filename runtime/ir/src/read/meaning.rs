@@ -1,7 +1,9 @@
 //! What each op's name means.
 
 use super::decode::HOW_TO_EXPORT;
-use super::{Statement, algorithm, legacy, op_attributes as read, ragged, rewrite, scan, types};
+use super::{
+    Statement, algorithm, collective, legacy, op_attributes as read, ragged, rewrite, scan, types,
+};
 use crate::diagnostic::{Result, bail};
 use crate::infer::refine_results;
 use crate::op::{
@@ -19,14 +21,13 @@ pub(super) enum Meaning {
     Read(fn(&Statement<'_>, &Builder) -> Result<OpKind>),
     /// Any number of other ops.
     Rewrite(Rewrite),
-    /// Any number of other ops, if the program has one device.
-    OnOneDevice(Rewrite),
     /// A binary op whose operands are broadcast first.
     Broadcasting(OpKind),
     BatchNorm(BatchNormKind),
     /// Gives its operand a sharding.
     Constraint,
     ManualComputation,
+    Collective(collective::ReadKind),
     CustomCall,
     DotGeneral,
     Return,
@@ -39,11 +40,12 @@ impl Meaning {
             Self::Op(kind) => kind,
             Self::Read(read) => read(&statement, builder)?,
             Self::BatchNorm(kind) => read::batch_norm(kind, &statement)?,
-            Self::Rewrite(rewrite) | Self::OnOneDevice(rewrite) => {
+            Self::Rewrite(rewrite) => {
                 return checked(rewrite, statement, builder);
             }
             Self::Constraint => return checked(|op, _| Ok(op.operands), statement, builder),
             Self::ManualComputation => return checked(rewrite::computation, statement, builder),
+            Self::Collective(read) => return collective::op(read, statement, builder),
             Self::CustomCall => return checked(rewrite::custom_call, statement, builder),
             Self::DotGeneral => return algorithm::dot_general(statement, builder),
             Self::Broadcasting(kind) => return legacy::broadcasting(kind, statement, builder),
@@ -75,12 +77,15 @@ pub(super) fn meaning(name: &str) -> Result<Meaning> {
 }
 
 fn stablehlo(name: &str) -> Option<Meaning> {
-    use Meaning::{OnOneDevice, Op, Read, Rewrite};
+    use Meaning::{Op, Read, Rewrite};
     if let Some(op) = BinaryOp::from_name(name) {
         return Some(Op(OpKind::Binary(op)));
     }
     if let Some(op) = UnaryOp::from_name(name) {
         return Some(Op(OpKind::Unary(op)));
+    }
+    if let Some(read) = collective::named(name) {
+        return Some(Meaning::Collective(read));
     }
     Some(match name {
         "constant" => Read(read::constant),
@@ -167,14 +172,7 @@ fn stablehlo(name: &str) -> Option<Meaning> {
         "custom_call" => Meaning::CustomCall,
         "replica_id" => Op(OpKind::ReplicaId),
         "partition_id" => Op(OpKind::PartitionId),
-        "all_gather"
-        | "all_reduce"
-        | "all_to_all"
-        | "reduce_scatter"
-        | "collective_broadcast"
-        | "collective_reduce"
-        | "cross-replica-sum" => OnOneDevice(rewrite::collective),
-        "collective_permute" => OnOneDevice(rewrite::collective_permute),
+        "cross-replica-sum" => Rewrite(collective::cross_replica_sum),
         "async_start" => Rewrite(rewrite::computation),
         "async_done" => Rewrite(|op, _| Ok(op.operands)),
 

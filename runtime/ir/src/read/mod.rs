@@ -7,6 +7,7 @@ mod algorithm;
 mod assembly;
 mod attribute;
 mod bytecode;
+mod collective;
 mod cursor;
 mod decode;
 mod dense;

@@ -1,12 +1,12 @@
 //! Statements that become other ops than they name, so that back ends meet fewer cases.
 
-use super::Statement;
 use super::attribute::Attribute;
+use super::{Statement, collective};
 use crate::diagnostic::{Result, bail, ensure};
 use crate::op::{CustomCall, DynamicOp, RngAlgorithm, SliceRange, SpecialOp, UnaryOp};
 use crate::{
-    Builder, DYNAMIC, Diagnostic, ElementClass, ElementType, FunctionId, Literal, OpKind, Shape,
-    Type, ValueId, Values,
+    Builder, DYNAMIC, ElementClass, ElementType, FunctionId, Literal, OpKind, Shape, Type, ValueId,
+    Values,
 };
 
 /// Adds a statement as one op, after converting any operands that the op would widen itself.
@@ -66,7 +66,7 @@ fn promote_inputs(op: &mut Statement<'_>, gap: usize, builder: &mut Builder) {
     }
 }
 
-fn is_promotable(from: ElementType, to: ElementType) -> bool {
+pub(super) fn is_promotable(from: ElementType, to: ElementType) -> bool {
     let same_family = from.class() == to.class() || (from.is_integer() && to.is_integer());
     same_family && from.bits() <= to.bits()
 }
@@ -99,36 +99,6 @@ pub(super) fn splat(shape: &Shape, bits: u64, builder: &mut Builder) -> Result<V
     let bytes = &element[..shape.element().size().min(shape.byte_size())];
     let constant = OpKind::Constant(Literal::new(shape.clone(), bytes));
     Ok(builder.push(constant, &[], Vec::new(), [shape.clone().into()])[0])
-}
-
-/// Checks that a list of device numbers names only the first, and says whether it names any.
-fn names_first_device(op: &Statement<'_>, name: &str) -> Result<bool> {
-    match op.attributes.integers(name) {
-        Ok(devices) if devices.iter().all(|&device| device == 0) => Ok(!devices.is_empty()),
-        Err(missing) if !op.attributes.has(name) => Err(missing),
-        _ => Err(Diagnostic::unsupported(format!(
-            "only one device is supported, and `{name}` names others"
-        ))),
-    }
-}
-
-/// In a group of one, every collective returns its operands.
-pub(super) fn collective(mut op: Statement<'_>, builder: &mut Builder) -> Result<Values> {
-    names_first_device(&op, "replica_groups")?;
-    if op.attributes.has("has_dynamic_root") {
-        op.operands.pop();
-    }
-    if !op.regions.is_empty() {
-        promote_inputs(&mut op, 0, builder);
-    }
-    Ok(op.operands)
-}
-
-pub(super) fn collective_permute(op: Statement<'_>, builder: &mut Builder) -> Result<Values> {
-    if names_first_device(&op, "source_target_pairs")? {
-        return Ok(op.operands);
-    }
-    zeros(&op, builder)
 }
 
 fn zeros(op: &Statement<'_>, builder: &mut Builder) -> Result<Values> {
@@ -175,19 +145,14 @@ pub(super) fn computation(mut op: Statement<'_>, builder: &mut Builder) -> Resul
     Ok(builder.inline(body, &op.operands))
 }
 
-/// Whether a custom call starts or ends a collective that a group of one leaves unchanged.
-pub(super) fn is_asynchronous_collective(target: &str) -> bool {
-    matches!(
-        target.rsplit_once('-'),
-        Some(("all-gather" | "all-reduce" | "all-to-all" | "reduce-scatter", "start" | "done"))
-    )
-}
-
 pub(super) fn custom_call(op: Statement<'_>, builder: &mut Builder) -> Result<Values> {
     let attributes = &op.attributes;
     let target = attributes.text("call_target_name")?;
     if let Some(results) = super::linalg::custom_call(&target, &op, builder)? {
         return Ok(results);
+    }
+    if let Some(read) = collective::asynchronous(&target, "-start") {
+        return collective::start(read, op, builder);
     }
     let kind = match &*target {
         "Sharding"
@@ -198,7 +163,7 @@ pub(super) fn custom_call(op: Statement<'_>, builder: &mut Builder) -> Result<Va
         | "xla.sdy.FuncResultSharding"
         | "MoveToHost"
         | "MoveToDevice" => return Ok(op.operands),
-        name if is_asynchronous_collective(name) => return Ok(op.operands),
+        name if collective::asynchronous(name, "-done").is_some() => return Ok(op.operands),
         "dce_sink" => return Ok(Values::new()),
         "AllocateBuffer" => return zeros(&op, builder),
         "ApproxTopK" | "stablehlo.dynamic_approx_top_k" => return approx_top_k(&op, builder),
@@ -258,7 +223,7 @@ fn callees(op: &Statement<'_>) -> Result<Vec<FunctionId>> {
     op.attributes.items("called_computations")?.iter().map(symbol).collect()
 }
 
-fn only_callee(op: &Statement<'_>) -> Result<FunctionId> {
+pub(super) fn only_callee(op: &Statement<'_>) -> Result<FunctionId> {
     match callees(op)?[..] {
         [callee] => Ok(callee),
         _ => Err(op.attributes.wrong("called_computations", "one function")),

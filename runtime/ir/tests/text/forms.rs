@@ -104,8 +104,7 @@ fn one_device_annotations_leave_no_ops() {
     let body = r#"%0 = stablehlo.custom_call @Sharding(%x) {mhlo.sharding = "{replicated}"} : (tensor<2xf32>) -> tensor<2xf32>
         %1 = sdy.reshard %0 <@mesh, [{"x", ?}]> : tensor<2xf32>
         sdy.sharding_group %1 group_id=0 : tensor<2xf32>
-        %2 = "stablehlo.collective_permute"(%1) {source_target_pairs = dense<0> : tensor<1x2xi64>} : (tensor<2xf32>) -> tensor<2xf32>
-        %3 = sdy.named_computation<"f">(%2) (%y: tensor<2xf32>) {
+        %3 = sdy.named_computation<"f">(%1) (%y: tensor<2xf32>) {
           %z = stablehlo.negate %y : tensor<2xf32>
           sdy.return %z : tensor<2xf32>
         } : (tensor<2xf32>) -> tensor<2xf32>"#;

@@ -1,5 +1,6 @@
 //! The reader, the verifier and the printer, seen from outside.
 
+mod collectives;
 mod constants;
 mod forms;
 mod limits;

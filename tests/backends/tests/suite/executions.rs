@@ -59,7 +59,11 @@ pub fn wrong_programs_are_located(subject: Subject) {
     let wrong = ADD.replace("%y: tensor<2xf32>", "%y: tensor<3xf32>");
     assert_fails(client.compile(wrong, &options), Code::InvalidArgument, &["3:", "tensor<3xf32>"]);
     options.num_replicas = 2;
-    assert_fails(client.compile(ADD, &options), Code::Unimplemented, &["num_replicas"]);
+    assert_fails(
+        client.compile(ADD, &options),
+        Code::InvalidArgument,
+        &["2 replicas", "1 devices"],
+    );
 }
 
 pub fn programs_run_where_they_are_placed(subject: Subject) {

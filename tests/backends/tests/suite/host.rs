@@ -1,10 +1,12 @@
 //! How the host back end dispatches, seen through a compiler whose programs do as they are told.
 
+use std::sync::Arc;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use ferrule::{AddressSpace, Client, Code, CompileOptions, Error, Event, Result};
+use ferrule_collectives::HostCommunicator;
 use ferrule_core::backend::{DeviceInfo, Platform};
 use ferrule_core::host::{Alias, Frame, HostBackend, HostCompiler, HostProgram, ProgramInfo};
 use ferrule_core::sync::Mutex;
@@ -47,7 +49,8 @@ fn client(
     let device =
         DeviceInfo { kind: "test".into(), address_space: AddressSpace::Host, attributes: vec![] };
     let platform = Platform { name: "test".into(), version: "1".into(), devices: vec![device] };
-    let backend = HostBackend::new(platform, Box::new(Compiler(compile)));
+    let communicator = Arc::new(HostCommunicator::alone(1, Duration::MAX));
+    let backend = HostBackend::new(platform, Box::new(Compiler(compile)), communicator);
     Client::new(Box::new(backend), true, ferrule_compiler::specialize)
 }
 

@@ -4,6 +4,7 @@
 //! pass is listed as a gap, with the reason. A listed gap that passes fails too.
 
 mod buffers;
+mod collectives;
 mod deferred;
 mod effects;
 mod exchange;
@@ -97,6 +98,19 @@ macro_rules! suite {
                     the_first_stored_format_loads,
                     polymorphic_programs_take_any_size,
                 ],
+                collectives: [
+                    each_device_knows_its_place,
+                    groups_are_formed_in_every_mode,
+                    collectives_run_within_loops_and_branches,
+                    launches_from_many_threads_keep_one_order,
+                    a_failed_replica_is_named_and_the_next_launch_works,
+                    an_interrupted_replica_stops_the_others,
+                    replicas_that_disagree_are_told,
+                    shards_can_be_launched_one_by_one,
+                    a_refused_sharded_launch_donates_nothing,
+                    stored_executables_keep_their_devices,
+                    buffers_reach_their_receivers,
+                ],
                 effects: [
                     infeed_is_read_in_order,
                     outfeed_is_written_in_order,
@@ -109,27 +123,24 @@ macro_rules! suite {
     };
 }
 
-fn cpu_client(wishes: Wishes) -> Client {
+fn host_options(wishes: Wishes) -> CpuOptions {
     let mut options = CpuOptions::default();
     options.num_devices = Some(wishes.devices);
     options.asynchronous = wishes.asynchronous;
-    ferrule::get_cpu_client(&options).unwrap()
+    options
 }
 
-fn interpreter_client(_: Wishes) -> Client {
-    ferrule::get_interpreter_client()
+fn cpu_client(wishes: Wishes) -> Client {
+    ferrule::get_cpu_client(&host_options(wishes)).unwrap()
+}
+
+fn interpreter_client(wishes: Wishes) -> Client {
+    ferrule::get_interpreter_client_with(&host_options(wishes)).unwrap()
 }
 
 suite!(cpu, crate::cpu_client, never: [], not_yet: []);
 
-suite!(interpreter, crate::interpreter_client,
-    never: [
-        a_synchronous_client_waits: "it is always asynchronous",
-        buffers_move_between_devices: "it has one device",
-        programs_run_where_they_are_placed: "it has one device",
-    ],
-    not_yet: []
-);
+suite!(interpreter, crate::interpreter_client, never: [], not_yet: []);
 
 suite!(deferred_device, crate::deferred::client,
     never: [
@@ -142,5 +153,16 @@ suite!(deferred_device, crate::deferred::client,
         channels_reach_host_callbacks: "no host callbacks",
         custom_calls_reach_their_target: "no custom calls",
         unknown_targets_fail_to_compile: "no custom calls",
+        each_device_knows_its_place: "no communicator",
+        groups_are_formed_in_every_mode: "no communicator",
+        collectives_run_within_loops_and_branches: "no communicator",
+        launches_from_many_threads_keep_one_order: "no communicator",
+        a_failed_replica_is_named_and_the_next_launch_works: "no communicator",
+        an_interrupted_replica_stops_the_others: "no communicator",
+        replicas_that_disagree_are_told: "no communicator",
+        shards_can_be_launched_one_by_one: "no communicator",
+        a_refused_sharded_launch_donates_nothing: "no communicator",
+        stored_executables_keep_their_devices: "no communicator",
+        buffers_reach_their_receivers: "no communicator",
     ]
 );
