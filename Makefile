@@ -25,6 +25,8 @@ test-python: .venv/.ferrule .venv/.requirements
 # Set FERRULE_TEST_PYTHON312 to a Python with tests/peers/requirements-py312.txt to test that JAX too.
 test-peers: .venv-peers/.ferrule .venv-peers/.requirements
 	JAX_PLATFORMS=cpu .venv-peers/bin/python -m pytest tests/peers
+	PJRT_PACKAGE=$$(echo $(CURDIR)/.venv-peers/lib/*/site-packages/xla_plugins/xla_cpu_pjrt) \
+		cargo test --locked --workspace --exclude ferrule-python --no-fail-fast --test 'pjrt_*'
 
 # Rewrites the CPU figures in docs/performance.md. Run it with nothing else going.
 bench: .venv-peers/.ferrule .venv-peers/.requirements

@@ -11,7 +11,7 @@ use crate::error::exception;
 use crate::held::{collect_garbage, deferring};
 
 /// The longest that a signal goes unnoticed.
-const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+pub const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Calls `attempt` without the GIL until it has a value, and runs signal handlers in between.
 ///

@@ -11,6 +11,7 @@ pub mod error;
 mod executable;
 mod group;
 mod held;
+mod pjrt;
 mod upload;
 mod view;
 
@@ -47,6 +48,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(dlpack::dlpack_managed_tensor_to_buffer, module)?)?;
     module.add_function(wrap_pyfunction!(dlpack::from_dlpack, module)?)?;
     module.add_function(wrap_pyfunction!(held::collect_garbage, module)?)?;
+    module.add_function(wrap_pyfunction!(pjrt::serve_pjrt_callbacks, module)?)?;
     group::register(module)?;
     coordination::register(module)?;
     Ok(())

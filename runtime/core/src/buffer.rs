@@ -182,6 +182,18 @@ impl Buffer {
         HostBuffer::new(self.shape().clone(), memory)
     }
 
+    /// Like [`to_host`](Self::to_host), but gives the elements as [`Event::on_complete`] would.
+    #[doc(hidden)]
+    pub fn to_host_then(
+        &self,
+        callback: impl FnOnce(Result<HostBuffer>) + Send + 'static,
+    ) -> Result<()> {
+        let (DeviceBuffer { memory, ready }, shape) = (self.host_copy()?, self.shape().clone());
+        ready
+            .on_complete(|outcome| callback(outcome.and_then(|()| HostBuffer::new(shape, memory))));
+        Ok(())
+    }
+
     /// Waits for the elements and lends their memory, which must not be written.
     pub fn export(&self) -> Result<Export> {
         let DeviceBuffer { memory, ready } = self.share()?;

@@ -223,6 +223,12 @@ impl Client {
         Executable::compile(self, Source::from_bytes(program.as_ref()), options)
     }
 
+    /// Like [`compile`](Self::compile), for a program that is in memory.
+    #[doc(hidden)]
+    pub fn compile_module(&self, module: Verified, options: &CompileOptions) -> Result<Executable> {
+        Executable::compile(self, Source::from_module(module), options)
+    }
+
     /// An executable's program and options, in a form that any machine and later release can load.
     pub fn serialize_executable(&self, executable: &Executable) -> Result<Vec<u8>> {
         executable.serialize()
@@ -241,8 +247,9 @@ impl Client {
 
     /// Names a function for the `custom_call` ops of programs compiled from now on.
     ///
-    /// It runs inside the launch, so it must not wait for later work on the same device. Its error
-    /// or panic fails the launch.
+    /// It runs inside the launch, so it must not wait for work that is queued on the same device.
+    /// A one-device program that it launches on ready arguments runs at once. Its error or panic
+    /// fails the launch.
     pub fn register_custom_call(
         &self,
         target: &str,

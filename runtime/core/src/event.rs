@@ -15,6 +15,9 @@ use crate::{Error, ForkGuard, Result};
 /// How long a thread polls before it sleeps. Any longer takes a core from the kernels.
 const SPIN: Duration = Duration::from_micros(20);
 
+/// The most work that a thread which is not waiting takes on.
+const HELP: Duration = Duration::from_millis(10);
+
 /// Polls `done` for a few microseconds, and tells whether it came true.
 pub(crate) fn spin_until(done: impl Fn() -> bool) -> bool {
     let start = Instant::now();
@@ -160,6 +163,16 @@ impl Event {
             drop(state.completed.wait_while(state.wakers.lock(), left, pending));
         }
         self.outcome()
+    }
+
+    /// Does what brief work towards the event this thread can, as a waiter would, but never sleeps.
+    #[doc(hidden)]
+    pub fn help(&self) {
+        if let Some(producer) = self.0.as_ref().and_then(|state| state.producer.as_ref())
+            && !self.is_complete()
+        {
+            producer.help(self, HELP);
+        }
     }
 
     /// Asks long or endless work that this event waits for to stop, which fails it with

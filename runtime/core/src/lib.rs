@@ -45,4 +45,4 @@ pub use os::ForkGuard;
 pub use signature::Signature;
 pub use source::Source;
 pub use store::KeyValueStore;
-pub use task::catch_panic;
+pub use task::{catch_panic, run_compiler};

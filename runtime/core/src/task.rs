@@ -37,7 +37,8 @@ impl Producer for Cancel {
 }
 
 /// Runs compiler work on a deep stack, and waits for it in a way that can be interrupted.
-pub(crate) fn run_compiler<T: Send + 'static>(
+#[doc(hidden)]
+pub fn run_compiler<T: Send + 'static>(
     work: impl FnOnce(&Cancel) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let cancel = Cancel::default();

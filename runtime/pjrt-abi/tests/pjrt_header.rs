@@ -53,9 +53,9 @@ fn layouts_and_numbers_are_those_of_the_header() {
             {
                 continue;
             }
+            // A field's type may have much the same name.
             let names = words(body).filter(|word| plain(word) == plain(field));
-            let is_member = |word: &&str| !word.starts_with("PJRT_") || field.contains('_');
-            let found = names.filter(|word| is_member(word) || name == "PJRT_Api").last();
+            let found = names.min_by_key(|word| word.starts_with("PJRT_"));
             let Some(field) = found else {
                 is_newer = true;
                 continue;

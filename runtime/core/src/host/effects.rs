@@ -1,5 +1,6 @@
 //! What a program reaches outside itself: linked when it is compiled, called when it runs.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::ptr;
 use std::sync::Arc;
@@ -125,6 +126,24 @@ pub(super) struct Role {
     pub(super) member: Option<Arc<dyn Member>>,
 }
 
+thread_local! {
+    static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is in the user's code, inside a launch. A launch that it makes from there
+/// runs on the spot if it can, since the device's queue may be waiting for this very thread.
+#[inline]
+pub(super) fn in_callback() -> bool {
+    IN_CALLBACK.get()
+}
+
+fn call_back(function: impl FnOnce() -> Result<()>) -> Result<()> {
+    let outer = IN_CALLBACK.replace(true);
+    let outcome = crate::catch_panic(function);
+    IN_CALLBACK.set(outer);
+    outcome
+}
+
 fn unlinked() -> Error {
     Error::internal("the compiler made an effect that the program does not have")
 }
@@ -186,12 +205,12 @@ impl Effects for Surroundings<'_> {
     }
 
     fn send(&self, channel: i64, operands: &[Tensor<'_>]) -> Result<()> {
-        self.links.channels.sends.get(&channel).ok_or_else(unlinked)?(operands)
+        call_back(|| self.links.channels.sends.get(&channel).ok_or_else(unlinked)?(operands))
     }
 
     fn recv(&self, channel: i64, results: &mut [TensorMut<'_>]) -> Result<()> {
         clear(results);
-        self.links.channels.recvs.get(&channel).ok_or_else(unlinked)?(results)
+        call_back(|| self.links.channels.recvs.get(&channel).ok_or_else(unlinked)?(results))
     }
 
     fn custom_call(
@@ -202,6 +221,6 @@ impl Effects for Surroundings<'_> {
     ) -> Result<()> {
         clear(results);
         let function = self.links.targets.get(&call.target).ok_or_else(unlinked)?;
-        function(CustomCallArguments { config: &call.config, operands, results })
+        call_back(|| function(CustomCallArguments { config: &call.config, operands, results }))
     }
 }

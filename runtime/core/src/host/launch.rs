@@ -6,7 +6,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::backend::HostDevice;
-use super::effects::{Links, Role, Surroundings};
+use super::effects::{Links, Role, Surroundings, in_callback};
 use super::memory::{HostMemory, address_of, copy_buffer, take_block};
 use super::pool::Block;
 use super::queue::Open;
@@ -184,7 +184,7 @@ impl Program for Launcher {
         results: &mut DeviceBuffers,
     ) -> Result<Event> {
         let (this, role) = (&self.0, Role::default());
-        if this.is_brief(1) && arguments.iter().all(is_ready) {
+        if (this.is_brief(1) || in_callback()) && arguments.iter().all(is_ready) {
             return Ok(this.run_inline(device, &role, arguments, results));
         }
         Ok(this.enqueue(this.devices[device].launches.open()?, device, role, arguments, results))

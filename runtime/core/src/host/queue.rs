@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use super::effects::in_callback;
 use crate::event::spin_until;
 use crate::sync::{Condvar, Mutex, MutexGuard};
 use crate::{Cancel, Event, Producer, Promise, Result, catch_panic, task, with_waiter};
@@ -58,7 +59,7 @@ impl Queue {
     /// Waits until there is room for another job.
     #[inline]
     pub(super) fn admit(&self) -> Result<()> {
-        while self.0.length.load(Ordering::Relaxed) >= IN_FLIGHT {
+        while self.0.length.load(Ordering::Relaxed) >= IN_FLIGHT && !in_callback() {
             let oldest = self.0.state.lock().jobs.front().map(|job| job.done.clone());
             // Its outcome is for its own waiters.
             let _outcome = oldest.unwrap_or_default().settle()?;

@@ -175,3 +175,22 @@ fn dropping_the_last_handle_ends_endless_launches() {
     let event = launch(&executable(None, |cancel| Err(until_cancelled(cancel))));
     assert_fails(event.wait(), Code::Cancelled, &[]);
 }
+
+#[test]
+fn a_launch_from_a_callback_does_not_queue_behind_it() {
+    let client = ferrule::get_cpu_client(&Default::default()).unwrap();
+    let (infed, zeros) = (compile(&client, ADD_INFEED), vector(&client, &[0.0; 2]));
+    feed(&client, &[1.0, 2.0]);
+    let (sender, receiver) = mpsc::channel();
+    let nested = move |_: ferrule::CustomCallArguments<'_, '_>| {
+        sender.send(values(&run(&infed, &[&zeros]))).unwrap();
+        Ok(())
+    };
+    client.register_custom_call("nested", nested).unwrap();
+    let outer = "func.func @main() {
+      stablehlo.custom_call @nested() {has_side_effect = true} : () -> ()
+      return
+    }";
+    compile(&client, outer).execute(&[]).unwrap();
+    assert_eq!(receiver.recv_timeout(Duration::from_secs(60)).unwrap(), [1.0, 2.0]);
+}

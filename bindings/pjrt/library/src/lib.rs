@@ -1,0 +1,3 @@
+//! `libferrule_pjrt_plugin.so`, for callers in C. The wheel's library exports the same symbol.
+
+pub use ferrule_pjrt::GetPjrtApi;
