@@ -1,7 +1,7 @@
 //! Gives each step of a plan its work on the device.
 
 use ferrule_compiler::plan::{self, Control, Opaque};
-use ferrule_compiler::{expand, simplify};
+use ferrule_compiler::{exchange, expand, simplify};
 use ferrule_core::host::Alias;
 use ferrule_core::{Cancel, Result};
 use ferrule_ir::{Diagnostic, Function, Module, Op, OpKind};
@@ -122,7 +122,10 @@ impl<'p> Compiler<'p> {
             | OpKind::Outfeed
             | OpKind::Send(_)
             | OpKind::Recv(_)
-            | OpKind::CustomCall(_) => self.external(&op.kind, x, y),
+            | OpKind::CustomCall(_)
+            | OpKind::Collective(_)
+            | OpKind::ReplicaId
+            | OpKind::PartitionId => self.external(op, x, y),
             OpKind::Convolution(convolution) => self.convolution(convolution, &x[0], &x[1], &y[0]),
             OpKind::Gather { axes, .. } => self.gather(axes, &x[0], &x[1], &y[0]),
             OpKind::Scatter { axes } => {
@@ -143,7 +146,7 @@ impl<'p> Compiler<'p> {
         Ok(())
     }
 
-    fn external(&mut self, kind: &OpKind, operands: &[Tensor], results: &[Tensor]) {
+    fn external(&mut self, op: &Op, operands: &[Tensor], results: &[Tensor]) {
         // The host cannot follow a dynamic slice, so it gets a copy.
         let mut fixed = |tensor: &Tensor| {
             if tensor.pointer.shifts.is_empty() {
@@ -155,7 +158,8 @@ impl<'p> Compiler<'p> {
         };
         let operands = operands.iter().map(&mut fixed).collect();
         let results = results.iter().map(&mut fixed).collect();
-        self.push(Step::External(Box::new(External { kind: kind.clone(), operands, results })));
+        let (kind, exchange) = (op.kind.clone(), exchange(self.function, op));
+        self.push(Step::External(Box::new(External { kind, exchange, operands, results })));
     }
 
     /// Adds a step that holds no kernel.

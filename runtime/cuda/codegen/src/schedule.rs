@@ -1,5 +1,6 @@
 //! What the host must do to run a compiled program.
 
+use ferrule_core::collective::Exchange;
 use ferrule_ir::op::Transposition;
 use ferrule_ir::{ElementType, OpKind, Shape};
 
@@ -164,6 +165,8 @@ pub struct Matrix {
 pub struct External {
     /// Which.
     pub kind: OpKind,
+    /// What it asks of a communicator, if it is a collective.
+    pub exchange: Option<Exchange>,
     /// What it reads.
     pub operands: Vec<(Place, Shape)>,
     /// What it fills. These overlap neither each other nor the operands.

@@ -201,7 +201,8 @@ pub fn position(counter: &str, axes: impl IntoIterator<Item = (usize, isize)>) -
             continue;
         }
         sum += match (axis.stride < 0, sum.is_empty()) {
-            (true, _) => " - ",
+            (true, true) => "0 - ",
+            (true, false) => " - ",
             (false, false) => " + ",
             (false, true) => "",
         };

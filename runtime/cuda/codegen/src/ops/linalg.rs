@@ -15,6 +15,12 @@ use crate::{Matrix, Product};
 /// The side of a block on the diagonal.
 const BLOCK: usize = WARP;
 
+/// If the diagonal were halved again and again, the length of the first half that stops at `end`.
+/// That half updates the second as soon as it is done, which keeps the products large.
+fn half_before(end: usize) -> usize {
+    1 << end.trailing_zeros()
+}
+
 /// A batch of row-major matrices in scratch.
 struct Matrices {
     tensor: Tensor,
@@ -144,9 +150,8 @@ impl Compiler<'_> {
                     op.unit_diagonal,
                 );
             });
-            // Each pair of halves meets in one large product, as soon as its first is solved.
-            let half = BLOCK << (end / BLOCK).trailing_zeros();
             if end < size {
+                let half = half_before(end);
                 let sides = [x.from(end - half, 0), m.from(end, end - half), x.from(end, 0)];
                 self.product(x.less_product([systems, half.min(size - end), half], sides));
             }
@@ -188,7 +193,7 @@ impl Compiler<'_> {
             code.close();
             self.launch(code, (batch * below).div_ceil(threads), threads);
 
-            let half = BLOCK << (end / BLOCK).trailing_zeros();
+            let half = half_before(end);
             let done = l.from(end, end - half);
             let sides = [Matrix { transposition: adjoint, ..done }, done, l.from(end, end)];
             self.product(l.less_product([half.min(below), below, half], sides));
