@@ -18,6 +18,7 @@ pub mod array;
 mod clients;
 pub mod distributed;
 pub mod dlpack;
+mod gpu;
 mod group;
 
 pub use clients::{
@@ -31,6 +32,8 @@ pub use ferrule_core::{
     Executable, Execution, Export, HostArray, HostBuffer, HostBufferSemantics, HostCallbacks,
     KeyValueStore, Result, Token, narrow,
 };
+pub use ferrule_cuda::{GpuAllocatorConfig, GpuAllocatorKind, GpuOptions};
 pub use ferrule_ir::{DYNAMIC, ElementType, Shape};
+pub use gpu::{connect_gpu_client, get_distributed_gpu_client, get_gpu_client};
 pub use half::{bf16, f16};
 pub use num_complex::Complex;

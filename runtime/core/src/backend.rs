@@ -79,6 +79,35 @@ pub trait Backend: Send + Sync {
         Err(self.platform().lacks("transfers between processes"))
     }
 
+    /// Makes a buffer of another library's memory on a device, and never writes to that memory.
+    /// With `copy` as `None` it is shared if it can be, and `Some(false)` fails if it cannot. This
+    /// waits for any copy.
+    ///
+    /// # Safety
+    /// The memory must be as [`ForeignMemory`] says.
+    unsafe fn borrow(
+        &self,
+        _: DeviceId,
+        _: ForeignMemory,
+        _copy: Option<bool>,
+    ) -> Result<DeviceBuffer> {
+        Err(self.platform().lacks("way to share another library's device memory"))
+    }
+
+    /// A hold on a buffer's memory for another library, whose later work on `stream` sees the
+    /// elements. With no stream this waits for them. Not asked of [`AddressSpace::Host`].
+    ///
+    /// # Safety
+    /// `stream` must name a stream of the device.
+    unsafe fn lend(
+        &self,
+        _device: DeviceId,
+        buffer: DeviceBuffer,
+        _stream: Option<usize>,
+    ) -> Result<Arc<dyn Memory>> {
+        buffer.ready.wait().map(|()| buffer.memory)
+    }
+
     /// How much of a device's memory is in use.
     fn memory_stats(&self, device: DeviceId) -> MemoryStats;
 
@@ -151,6 +180,22 @@ pub trait Memory: Any + Send + Sync {
 
     /// Whether it belongs to the user, and so must never be written.
     fn is_borrowed(&self) -> bool;
+
+    /// The event after which no work reads it that has already let go of it.
+    fn idle(&self) -> Event {
+        Event::ready()
+    }
+}
+
+/// A dense tensor that another library keeps on a device. On a CUDA device, it holds its elements
+/// once the legacy default stream is past the work that it has now.
+pub struct ForeignMemory {
+    /// Its first byte.
+    pub address: usize,
+    /// Its size.
+    pub bytes: usize,
+    /// Keeps it there, unchanged.
+    pub owner: Box<dyn Send + Sync>,
 }
 
 /// Memory, and the event after which it holds its tensor.
@@ -212,6 +257,11 @@ pub struct DeviceInfo {
 pub enum AddressSpace {
     /// Any code in this process.
     Host,
+    /// Kernels and copies in the primary context of a CUDA device.
+    Cuda {
+        /// CUDA's number for the device.
+        ordinal: i32,
+    },
     /// Only the back end.
     Opaque,
 }

@@ -201,19 +201,45 @@ impl Buffer {
         Export::new(memory)
     }
 
+    /// Like [`export`](Self::export), for another library with work of its own on the device. Given
+    /// one of its streams, this has the stream wait for the elements, and not the host.
+    ///
+    /// # Safety
+    /// `stream` must name a stream of the buffer's device.
+    #[doc(hidden)]
+    pub unsafe fn lend(&self, stream: Option<usize>) -> Result<Export> {
+        // SAFETY: the caller's promise.
+        unsafe { self.hand_over(self.share()?, stream) }
+    }
+
+    /// # Safety
+    /// As for [`lend`](Self::lend).
+    unsafe fn hand_over(&self, buffer: DeviceBuffer, stream: Option<usize>) -> Result<Export> {
+        let device = self.device();
+        Export::new(match device.address_space() {
+            AddressSpace::Host => buffer.ready.wait().map(|()| buffer.memory)?,
+            // SAFETY: the caller's promise.
+            _ => unsafe { device.client().backend()?.lend(device.index()?, buffer, stream)? },
+        })
+    }
+
     /// Waits for the elements, deletes the buffer and gives memory that may be written. That is a
     /// copy if anything else can still see the buffer's own.
     pub fn into_export(&self) -> Result<Export> {
         self.export()?;
         let mut buffer = self.take(Contents::Deleted)?;
+        // SAFETY: there is no stream.
+        let give = |buffer| unsafe { self.hand_over(buffer, None) };
         if buffer.is_exclusive() {
-            return Export::new(buffer.memory);
+            // How the readers end is for their own waiters.
+            return match buffer.memory.idle().settle() {
+                Ok(_) => give(buffer),
+                Err(interrupted) => Err(interrupted).inspect_err(|_| self.restore(buffer)),
+            };
         }
         let copy = || {
             let (client, index) = (self.device().client(), self.device().index()?);
-            let copy = client.backend()?.copy(index, &buffer, self.shape(), index)?;
-            copy.ready.wait()?;
-            Export::new(copy.memory)
+            give(client.backend()?.copy(index, &buffer, self.shape(), index)?)
         };
         copy().inspect_err(|_| self.restore(buffer))
     }

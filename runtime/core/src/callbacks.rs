@@ -19,7 +19,8 @@ pub struct CustomCallArguments<'a, 'b> {
     pub results: &'a mut [TensorMut<'b>],
 }
 
-pub(crate) type CustomCallTarget = dyn Fn(CustomCallArguments<'_, '_>) -> Result<()> + Send + Sync;
+/// The user's function behind a custom call.
+pub type CustomCallTarget = dyn Fn(CustomCallArguments<'_, '_>) -> Result<()> + Send + Sync;
 type Sender = dyn Fn(&[Tensor<'_>]) -> Result<()> + Send + Sync;
 type Receiver = dyn Fn(&mut [TensorMut<'_>]) -> Result<()> + Send + Sync;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ferrule_ir::{Diagnostic, Shape, Verified};
 
-use crate::backend::{Backend, DeviceId};
+use crate::backend::{Backend, DeviceId, ForeignMemory};
 use crate::buffer::BufferState;
 use crate::collective::Topology;
 use crate::executable::ExecutableState;
@@ -243,6 +243,24 @@ impl Client {
     ) -> Result<Executable> {
         let (program, stored_options) = stored::decode(serialized)?;
         self.compile(program, options.unwrap_or(&stored_options))
+    }
+
+    /// Makes a buffer of another library's memory on a device. See [`Backend::borrow`].
+    ///
+    /// # Safety
+    /// The memory must hold a tensor of this shape on that device, as [`ForeignMemory`] says.
+    #[doc(hidden)]
+    pub unsafe fn borrow(
+        &self,
+        device: &Device,
+        shape: Shape,
+        memory: ForeignMemory,
+        copy: Option<bool>,
+    ) -> Result<Buffer> {
+        let id = self.own(device)?;
+        // SAFETY: the caller's promise.
+        let buffer = unsafe { self.backend()?.borrow(self.local_index(id)?, memory, copy)? };
+        Ok(Buffer::new(self, id, shape, buffer))
     }
 
     /// Names a function for the `custom_call` ops of programs compiled from now on.

@@ -5,20 +5,16 @@ use std::time::Duration;
 
 use ferrule_ir::Shape;
 
-use super::HostCompiler;
-use super::effects::{Links, Targets};
-use super::feed::Feed;
 use super::launch::Launcher;
 use super::memory::{HostMemory, copy_array, copy_buffer};
-use super::pool::{Block, Pool};
+use super::pool::Block;
 use super::queue::Queue;
+use super::{CustomCalls, HostCompiler, HostDevice};
 use crate::backend::{Backend, DeviceBuffer, DeviceId, Memory, MemoryStats, Platform, Program};
 use crate::callbacks::CustomCallTarget;
 use crate::collective::{Communicator, Team, Topology};
-use crate::sync::Mutex;
 use crate::{
-    Cancel, CompileOptions, Error, Event, HostArray, HostBufferSemantics, Result, Signature,
-    Source, os,
+    Cancel, CompileOptions, Event, HostArray, HostBufferSemantics, Result, Signature, Source, os,
 };
 
 /// Smaller copies are made at once: handing them to a thread would take about as long.
@@ -32,14 +28,7 @@ pub struct HostBackend {
     communicator: Arc<dyn Communicator>,
     /// Apart from the launches, so that a transfer never waits for one.
     uploads: Queue,
-    targets: Mutex<Targets>,
-}
-
-pub(super) struct HostDevice {
-    pub(super) pool: Arc<Pool>,
-    pub(super) launches: Queue,
-    pub(super) infeed: Feed,
-    pub(super) outfeed: Feed,
+    custom_calls: CustomCalls,
 }
 
 impl HostBackend {
@@ -49,15 +38,16 @@ impl HostBackend {
         compiler: Box<dyn HostCompiler>,
         communicator: Arc<dyn Communicator>,
     ) -> Self {
-        let device = |_| HostDevice {
-            pool: Arc::default(),
-            launches: Queue::new("ferrule-device"),
-            infeed: Feed::default(),
-            outfeed: Feed::default(),
-        };
-        let devices = platform.devices.iter().map(device).collect();
+        let devices = platform.devices.iter().map(|_| HostDevice::default()).collect();
         let uploads = Queue::new("ferrule-upload");
-        Self { platform, compiler, devices, communicator, uploads, targets: Mutex::default() }
+        Self {
+            platform,
+            compiler,
+            devices,
+            communicator,
+            uploads,
+            custom_calls: CustomCalls::default(),
+        }
     }
 }
 
@@ -107,8 +97,7 @@ impl Backend for HostBackend {
     ) -> Result<Box<dyn Program>> {
         let module = source.module()?;
         let signature = Signature::of(module)?;
-        let targets = self.targets.lock().clone();
-        let links = Links::new(module, &targets, &options.host_callbacks)?;
+        let links = self.custom_calls.link(module, &options.host_callbacks)?;
         cancel.check()?;
         let program = self.compiler.compile(module, &signature.aliases, cancel)?;
         let assignment = options.device_assignment.as_ref().filter(|_| module.has_collectives());
@@ -184,24 +173,14 @@ impl Backend for HostBackend {
     }
 
     fn register_custom_call(&self, target: &str, function: Arc<CustomCallTarget>) -> Result<()> {
-        let mut targets = self.targets.lock();
-        if targets.contains_key(target) {
-            return Err(Error::already_exists(format!("the custom call @{target} is registered")));
-        }
-        targets.insert(target.to_owned(), function);
-        Ok(())
+        self.custom_calls.register(target, function)
     }
 
     fn infeed(&self, device: DeviceId, entry: &[HostArray<'_>]) -> Result<()> {
-        let device = &self.devices[device];
-        let copy =
-            |array: &HostArray<'_>| Ok((array.shape().clone(), copy_array(&device.pool, array)?));
-        device.infeed.push(entry.iter().map(copy).collect::<Result<_>>()?);
-        Ok(())
+        self.devices[device].push_infeed(entry)
     }
 
     fn outfeed(&self, device: DeviceId) -> Result<Vec<(Shape, Arc<dyn Memory>)>> {
-        let entry = self.devices[device].outfeed.pop(Event::wait)?;
-        Ok(entry.into_iter().map(|(shape, block)| (shape, ready_buffer(block).memory)).collect())
+        self.devices[device].pop_outfeed()
     }
 }

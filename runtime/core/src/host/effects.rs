@@ -9,31 +9,49 @@ use std::time::Duration;
 use ferrule_ir::op::{Channel, CustomCall};
 use ferrule_ir::{Diagnostic, Module, Op, OpKind, Shape};
 
-use super::backend::HostDevice;
+use super::HostDevice;
 use super::memory::copy_array;
 use super::{Effects, Tensor, TensorMut};
 use crate::callbacks::CustomCallTarget;
 use crate::collective::{Exchange, Member, Operands};
+use crate::sync::Mutex;
 use crate::{Cancel, Code, CustomCallArguments, Error, HostArray, HostCallbacks, Result};
 
 /// How often a launch that waits for infeed looks whether it was cancelled.
 const CANCEL_INTERVAL: Duration = Duration::from_millis(20);
 
-pub(super) type Targets = HashMap<String, Arc<CustomCallTarget>>;
+type Targets = HashMap<String, Arc<CustomCallTarget>>;
+
+/// The functions that a back end's programs may call, by name.
+#[derive(Default)]
+pub struct CustomCalls(Mutex<Targets>);
+
+impl CustomCalls {
+    /// Adds one under a new name.
+    pub fn register(&self, target: &str, function: Arc<CustomCallTarget>) -> Result<()> {
+        let mut targets = self.0.lock();
+        if targets.contains_key(target) {
+            return Err(Error::already_exists(format!("the custom call @{target} is registered")));
+        }
+        targets.insert(target.to_owned(), function);
+        Ok(())
+    }
+
+    /// Finds a function for every op of a program that needs one.
+    pub fn link(&self, module: &Module, channels: &HostCallbacks) -> Result<Links> {
+        let targets = self.0.lock().clone();
+        Links::new(module, &targets, channels)
+    }
+}
 
 /// The user's functions that one program calls.
-pub(super) struct Links {
+pub struct Links {
     targets: Targets,
     channels: HostCallbacks,
 }
 
 impl Links {
-    /// Finds a function for every op that needs one.
-    pub(super) fn new(
-        module: &Module,
-        registry: &Targets,
-        channels: &HostCallbacks,
-    ) -> Result<Self> {
+    fn new(module: &Module, registry: &Targets, channels: &HostCallbacks) -> Result<Self> {
         let mut links = Self { targets: Targets::new(), channels: channels.clone() };
         let mut regions: Vec<_> =
             module.functions.values().map(|function| &function.body).collect();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::backend::HostDevice;
+use super::HostDevice;
 use super::effects::{Links, Role, Surroundings, in_callback};
 use super::memory::{HostMemory, address_of, copy_buffer, take_block};
 use super::pool::Block;

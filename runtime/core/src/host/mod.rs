@@ -1,6 +1,7 @@
 //! What the back ends that run in host memory share.
 
 mod backend;
+mod device;
 mod effects;
 mod feed;
 mod launch;
@@ -10,6 +11,11 @@ mod program;
 mod queue;
 
 pub use backend::HostBackend;
+pub use device::HostDevice;
+pub use effects::{CustomCalls, Links};
 pub use program::{
     Alias, Effects, Frame, HostCompiler, HostProgram, ProgramInfo, Tensor, TensorMut,
 };
+pub use queue::{Open, Queue};
+
+pub use crate::callbacks::CustomCallTarget;

@@ -21,7 +21,7 @@ const BRIEF: Duration = Duration::from_millis(10);
 type Work = Box<dyn FnOnce(&Cancel) -> Result<()> + Send>;
 
 /// A device's jobs. Its owner must [`close`](Self::close) it.
-pub(super) struct Queue(Arc<Shared>);
+pub struct Queue(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
@@ -52,13 +52,14 @@ struct Job {
 }
 
 impl Queue {
-    pub(super) fn new(name: &'static str) -> Self {
+    /// An empty queue, whose thread will have this name.
+    pub fn new(name: &'static str) -> Self {
         Self(Arc::new(Shared { name, ..Shared::default() }))
     }
 
     /// Waits until there is room for another job.
     #[inline]
-    pub(super) fn admit(&self) -> Result<()> {
+    pub fn admit(&self) -> Result<()> {
         while self.0.length.load(Ordering::Relaxed) >= IN_FLIGHT && !in_callback() {
             let oldest = self.0.state.lock().jobs.front().map(|job| job.done.clone());
             // Its outcome is for its own waiters.
@@ -69,7 +70,7 @@ impl Queue {
 
     /// Starts the thread, if need be, so that [`Open::push`] cannot fail. Until then the queue is
     /// locked, so whoever opens several must do so in the order of their devices.
-    pub(super) fn open(&self) -> Result<Open<'_>> {
+    pub fn open(&self) -> Result<Open<'_>> {
         let mut state = self.0.state.lock();
         if !state.has_thread {
             let shared = self.0.clone();
@@ -80,7 +81,7 @@ impl Queue {
     }
 
     /// Stops long jobs, and ends the thread after the rest.
-    pub(super) fn close(&self) {
+    pub fn close(&self) {
         self.0.interrupt();
         self.0.state.lock().closed = true;
         self.0.changed.notify_all();
@@ -88,11 +89,11 @@ impl Queue {
 }
 
 /// A queue that has its thread, and whose next place is taken.
-pub(super) struct Open<'a>(&'a Arc<Shared>, MutexGuard<'a, State>);
+pub struct Open<'a>(&'a Arc<Shared>, MutexGuard<'a, State>);
 
 impl Open<'_> {
     /// Adds a job, which fails without running if one of its `inputs` does.
-    pub(super) fn push(self, inputs: Arc<[Event]>, cost: Option<Duration>, work: Work) -> Event {
+    pub fn push(self, inputs: Arc<[Event]>, cost: Option<Duration>, work: Work) -> Event {
         let (promise, done) = Event::pending(Some(self.0.clone()));
         let (work, mut state) = (Some((work, promise)), self.1);
         state.jobs.push_back(Job {

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use ferrule::array::ndarray::{ArrayD, Axis, Slice};
-use ferrule::{Buffer, Client, Code, ElementType, HostArray, HostBufferSemantics, Shape, array};
+use ferrule::{
+    AddressSpace, Buffer, Client, Code, ElementType, HostArray, HostBufferSemantics, Shape, array,
+};
+use ferrule_core::backend::ForeignMemory;
 
 use crate::Subject;
 use crate::programs::*;
@@ -156,11 +159,19 @@ pub fn memory_is_accounted_for(subject: Subject) {
 }
 
 pub fn exports_outlive_their_buffer(subject: Subject) {
-    let export = {
+    let (export, space) = {
         let client = subject.client();
         let x = vector(&client, &[1.0, 2.0]);
-        run(&compile(&client, ADD), &[&x, &x]).export().unwrap()
+        (run(&compile(&client, ADD), &[&x, &x]).export().unwrap(), x.device().address_space())
     };
-    // SAFETY: the export holds two floats in host memory.
-    assert_eq!(unsafe { export.address().cast::<[f32; 2]>().read() }, [2.0, 4.0]);
+    let address = export.address();
+    if space == AddressSpace::Host {
+        // SAFETY: the export holds two floats in host memory.
+        return assert_eq!(unsafe { address.cast::<[f32; 2]>().read() }, [2.0, 4.0]);
+    }
+    let (reader, shape) = (subject.client(), Shape::new(ElementType::F32, &[2]));
+    let memory = ForeignMemory { address: address.addr(), bytes: 8, owner: Box::new(export) };
+    // SAFETY: the export holds two floats on that device.
+    let shared = unsafe { reader.borrow(&reader.default_device(), shape, memory, Some(false)) };
+    assert_eq!(values(&shared.unwrap()), [2.0, 4.0]);
 }

@@ -9,6 +9,7 @@ mod deferred;
 mod effects;
 mod exchange;
 mod executions;
+mod gpu;
 mod host;
 mod programs;
 
@@ -166,3 +167,22 @@ suite!(deferred_device, crate::deferred::client,
         buffers_reach_their_receivers: "no communicator",
     ]
 );
+
+macro_rules! gpu_suites {
+    ($($name:ident: $make:path,)*) => {$(
+        suite!($name, $make,
+            never: [
+                zero_copy_shares_host_memory: "device memory is separate",
+            ],
+            not_yet: [
+                buffers_reach_their_receivers: "no transfers between processes",
+            ]
+        );
+    )*};
+}
+
+gpu_suites! {
+    gpu_bfc: crate::gpu::bfc_client,
+    gpu_platform: crate::gpu::platform_client,
+    gpu_cuda_async: crate::gpu::cuda_async_client,
+}

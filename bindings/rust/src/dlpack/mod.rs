@@ -2,6 +2,8 @@
 //!
 //! This is the only module that knows the crate `dlpark`, and none of its types show through.
 
+mod cuda;
+
 use std::ffi::c_void;
 
 use dlpark::ffi::{
@@ -11,7 +13,8 @@ use dlpark::metadata::Dynamic;
 use dlpark::{DlpackFlags, Managed, ManagedTensorBase, TensorRef};
 
 use crate::{
-    AddressSpace, Buffer, Device, ElementType, Error, HostArray, HostBufferSemantics, Result, Shape,
+    AddressSpace, Buffer, Device, ElementType, Error, Export, HostArray, HostBufferSemantics,
+    Result, Shape,
 };
 
 /// The newest version of DLPack that is understood, major and minor.
@@ -94,8 +97,7 @@ impl ManagedTensor {
     /// Where the elements are, if they are in host memory.
     #[doc(hidden)]
     pub fn layout(&self) -> Result<Layout> {
-        let (view, flags) = self.view()?;
-        let DLDevice { device_type, device_id } = view.device();
+        let DLDevice { device_type, device_id } = self.view()?.0.device();
         if ![DLDeviceType::CPU, DLDeviceType::CUDAHOST, DLDeviceType::ROCMHOST]
             .contains(&device_type)
         {
@@ -104,6 +106,18 @@ impl ManagedTensor {
                 device_type.0
             )));
         }
+        self.elements()
+    }
+
+    /// The CUDA device that it is on, if any.
+    pub fn cuda_ordinal(&self) -> Option<i32> {
+        let DLDevice { device_type, device_id } = self.view().ok()?.0.device();
+        is_cuda(device_type.0).then_some(device_id)
+    }
+
+    /// Where the elements are, on whatever device.
+    fn elements(&self) -> Result<Layout> {
+        let (view, flags) = self.view()?;
         let element = element_type(view.dtype(), flags)?;
         // `view` has refused negative sizes.
         let dims: Vec<_> = view.shape().iter().map(|&size| size as usize).collect();
@@ -135,6 +149,12 @@ impl ManagedTensor {
         };
         view.map_err(malformed)
     }
+}
+
+/// Whether a DLPack device type is that of a CUDA device's memory.
+#[doc(hidden)]
+pub fn is_cuda(device_type: u32) -> bool {
+    [DLDeviceType::CUDA.0, DLDeviceType::CUDAMANAGED.0].contains(&device_type)
 }
 
 fn malformed(why: impl std::fmt::Display) -> Error {
@@ -192,12 +212,30 @@ pub fn device_of(device: &Device) -> Result<(u32, i32)> {
 fn dl_device(device: &Device) -> Result<DLDevice> {
     match device.address_space() {
         AddressSpace::Host => Ok(DLDevice::CPU),
+        AddressSpace::Cuda { ordinal } => {
+            Ok(DLDevice { device_type: DLDeviceType::CUDA, device_id: ordinal })
+        }
         _ => Err(Error::unimplemented(format!("DLPack has no name for the memory of {device}"))),
     }
 }
 
 /// Waits for a buffer and makes a tensor of it, with compact strides and no byte offset.
 pub fn export(buffer: &Buffer, abi: Abi, ownership: Ownership) -> Result<ManagedTensor> {
+    // SAFETY: there is no stream.
+    unsafe { export_to_stream(buffer, abi, ownership, None) }
+}
+
+/// Like [`export`], for a consumer that will use a GPU's buffer on a CUDA stream. When the memory
+/// is shared, that stream waits for the elements, and the host need not.
+///
+/// # Safety
+/// `stream` must be a `CUstream` of the buffer's device: 1 and 2 are the default streams.
+pub unsafe fn export_to_stream(
+    buffer: &Buffer,
+    abi: Abi,
+    ownership: Ownership,
+    stream: Option<usize>,
+) -> Result<ManagedTensor> {
     let element = buffer.shape().element();
     let dtype = data_type(element)
         .ok_or_else(|| Error::unimplemented(format!("DLPack has no type code for {element}")))?;
@@ -206,9 +244,11 @@ pub fn export(buffer: &Buffer, abi: Abi, ownership: Ownership) -> Result<Managed
             "a buffer holds one {element} in each byte, which only a DLPack 1.x tensor can say"
         )));
     }
+    // SAFETY: the caller's promise.
+    let share = || unsafe { buffer.lend(stream) };
     Ok(ManagedTensor(match abi {
-        Abi::Legacy => Handle::Legacy(describe(buffer, dtype, ownership)?),
-        Abi::Versioned => Handle::Versioned(describe(buffer, dtype, ownership)?),
+        Abi::Legacy => Handle::Legacy(describe(buffer, dtype, ownership, share)?),
+        Abi::Versioned => Handle::Versioned(describe(buffer, dtype, ownership, share)?),
     }))
 }
 
@@ -216,6 +256,7 @@ fn describe<M: ManagedTensorBase>(
     buffer: &Buffer,
     dtype: DLDataType,
     ownership: Ownership,
+    share: impl FnOnce() -> Result<Export>,
 ) -> Result<Managed<M>> {
     let (shape, device) = (buffer.shape(), dl_device(buffer.device())?);
     // All that can be refused comes before the buffer is given up.
@@ -223,7 +264,7 @@ fn describe<M: ManagedTensorBase>(
         .prepare_as::<M>()
         .map_err(|why| Error::out_of_range(format!("DLPack cannot describe {shape}: {why}")))?;
     let (memory, mut flags) = match ownership {
-        Ownership::Share => (buffer.export()?, DlpackFlags::READ_ONLY),
+        Ownership::Share => (share()?, DlpackFlags::READ_ONLY),
         Ownership::Copy => {
             (buffer.copy_to_device(buffer.device())?.into_export()?, DlpackFlags::IS_COPIED)
         }
@@ -241,7 +282,8 @@ fn describe<M: ManagedTensorBase>(
     }
 }
 
-/// Makes a buffer of a tensor in host memory, and never writes to that memory.
+/// Makes a buffer of a tensor, and never writes to the tensor's memory. One on a GPU goes to that
+/// GPU, after the work that its legacy default stream has been given.
 ///
 /// With `copy` as `None` it shares the memory if that is dense, row-major and aligned to its
 /// element, and otherwise copies. `Some(true)` always copies, and `Some(false)` fails instead.
@@ -257,6 +299,9 @@ pub fn import_held(
     copy: Option<bool>,
     hold: fn(ManagedTensor) -> Box<dyn Send + Sync>,
 ) -> Result<Buffer> {
+    if let Some(ordinal) = tensor.cuda_ordinal() {
+        return cuda::import(ordinal, tensor.elements()?, hold(tensor), device, copy);
+    }
     let Layout { shape, data, byte_strides: strides, .. } = tensor.layout()?;
     let is_empty = shape.element_count() == 0;
     // SAFETY: the tensor keeps its elements readable until it is dropped, and whoever made it
@@ -264,7 +309,10 @@ pub fn import_held(
     let array =
         unsafe { HostArray::from_raw_parts(shape, data, strides.as_deref(), Some(hold(tensor))) };
     if copy == Some(false) && !is_empty {
-        dl_device(device)?;
+        if dl_device(device)? != DLDevice::CPU {
+            let why = format!("{device} cannot share a tensor in host memory; allow a copy");
+            return Err(Error::invalid_argument(why));
+        }
         if array.dense_address().is_none() {
             return Err(Error::invalid_argument(format!(
                 "sharing {} needs dense, row-major, aligned memory, but its address is {data:p} and \

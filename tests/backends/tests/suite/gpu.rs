@@ -1,0 +1,30 @@
+//! GPU clients: on the simulated driver or, with `FERRULE_TEST_GPU=real`, on the machine's own.
+
+use ferrule::{Client, GpuAllocatorKind, GpuOptions};
+
+use crate::Wishes;
+
+fn client(wishes: Wishes, kind: GpuAllocatorKind) -> Client {
+    let mut options = GpuOptions::default();
+    if std::env::var_os("FERRULE_TEST_GPU").is_none_or(|which| which != "real") {
+        options.library_paths = vec![ferrule_gpu_simulator::install()];
+    }
+    options.cache_dir = Some("".into());
+    options.asynchronous = wishes.asynchronous;
+    options.allowed_devices = Some((0..wishes.devices).collect());
+    // Many clients share each device.
+    (options.allocator.kind, options.allocator.preallocate) = (kind, false);
+    ferrule::get_gpu_client(&options).unwrap()
+}
+
+pub fn bfc_client(wishes: Wishes) -> Client {
+    client(wishes, GpuAllocatorKind::Bfc)
+}
+
+pub fn platform_client(wishes: Wishes) -> Client {
+    client(wishes, GpuAllocatorKind::Platform)
+}
+
+pub fn cuda_async_client(wishes: Wishes) -> Client {
+    client(wishes, GpuAllocatorKind::CudaAsync)
+}
