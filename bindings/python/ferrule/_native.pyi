@@ -6,10 +6,17 @@ from typing import Any, Self, final, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ferrule._coordination import DistributedRuntimeClient
 from ferrule._errors import XlaRuntimeError
 from ferrule._settings import ClientSettings, ServiceSettings
 from ferrule._stores import Store
-from ferrule._types import CompiledMemoryStats, CompileOptions, HloModule, HostBufferSemantics
+from ferrule._types import (
+    CompiledMemoryStats,
+    CompileOptions,
+    HloModule,
+    HostBufferSemantics,
+    ShardedToken,
+)
 
 __version__: str
 
@@ -46,6 +53,9 @@ class Client:
         force_copy: bool = False,
         host_buffer_semantics: HostBufferSemantics | int = ...,
     ) -> Buffer: ...
+    def make_cross_host_receive_buffers(
+        self, shapes: Sequence[object], device: Device
+    ) -> list[tuple[bytes, Buffer]]: ...
     def compile(
         self,
         computation: str | bytes | bytearray | memoryview | os.PathLike[str],
@@ -100,6 +110,7 @@ class Buffer:
     def delete(self) -> None: ...
     def is_deleted(self) -> bool: ...
     def copy_to_device(self, device: Device) -> Buffer: ...
+    def copy_to_remote_device(self, descriptor: bytes) -> Token: ...
     def copy_to_host_async(self) -> None: ...
     def to_py(self) -> NDArray[Any]: ...
     def unsafe_buffer_pointer(self) -> int: ...
@@ -134,6 +145,12 @@ class Executable:
     def execute_with_token(
         self, arguments: Iterable[Buffer], device: Device | None = None
     ) -> tuple[list[Buffer], Token]: ...
+    def execute_sharded_on_local_devices(
+        self, arguments: Iterable[Sequence[Buffer]]
+    ) -> list[list[Buffer]]: ...
+    def execute_sharded_on_local_devices_with_tokens(
+        self, arguments: Iterable[Sequence[Buffer]]
+    ) -> tuple[list[list[Buffer]], ShardedToken]: ...
     def local_devices(self) -> list[Device]: ...
     def local_logical_device_ids(self) -> list[tuple[int, int]]: ...
     def size_of_generated_code_in_bytes(self) -> int: ...
@@ -148,9 +165,16 @@ class Token:
     def block_until_ready(self) -> None: ...
 
 def get_cpu_client(
-    asynchronous: bool = True, *, num_devices: int | None = None, num_threads: int | None = None
+    asynchronous: bool = True,
+    *,
+    num_devices: int | None = None,
+    num_threads: int | None = None,
+    distributed_client: DistributedRuntimeClient | None = None,
+    node_id: int | None = None,
+    num_nodes: int | None = None,
+    collective_timeout: float | timedelta | None = None,
 ) -> Client: ...
-def get_interpreter_client() -> Client: ...
+def get_interpreter_client(*, num_devices: int = 1) -> Client: ...
 def from_dlpack(x: object, *, client: Client | None = None, copy: bool | None = None) -> Buffer: ...
 def buffer_to_dlpack_managed_tensor(
     buffer: Buffer, take_ownership: bool = True, *, max_version: tuple[int, int] | None = None

@@ -67,10 +67,13 @@ class CompileOptions:
     """The choices that go with a program."""
 
     num_replicas: int = 1
+    """How many copies of the program run together. If it is 1, the program's own count holds."""
     num_partitions: int = 1
+    """How many devices share each copy. If it is 1, the program's own count holds."""
     device_assignment: Iterable[Device | int | Iterable[Device | int]] | None = None
     """Devices or their ids, by replica and then by partition, as from
-    ``Client.get_default_device_assignment``. With none, a program runs where its arguments are."""
+    ``Client.get_default_device_assignment``. With none, a program of one device runs where its
+    arguments are, and any other on that default."""
     parameter_is_tupled_arguments: bool = False
     """Tuples are always passed as their arrays, in order, so callers see no change."""
 
@@ -92,6 +95,19 @@ def _device_id(device: Device | int) -> int:
     if number < 0:
         raise XlaRuntimeError(f"INVALID_ARGUMENT: there is no device {number}")
     return number
+
+
+def _sizes_and_dtype(shape: Any) -> tuple[list[int], np.dtype[Any]]:
+    try:
+        sizes, dtype = (shape.shape, shape.dtype) if hasattr(shape, "dtype") else shape
+        sizes, dtype = [operator.index(size) for size in sizes], np.dtype(dtype)
+    except (TypeError, ValueError, AttributeError):
+        raise TypeError(
+            f"a shape must be a pair (sizes, dtype), or have .shape and .dtype, not {shape!r}"
+        ) from None
+    if not all(0 <= size < 2**63 for size in sizes):
+        raise XlaRuntimeError(f"INVALID_ARGUMENT: a buffer cannot have the sizes {sizes}")
+    return sizes, dtype.newbyteorder("=") if not dtype.isnative else dtype
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,8 +144,14 @@ class ShardedToken:
 
     def block_until_ready(self) -> None:
         """Wait for every device, and raise the first failure."""
+        failures = []
         for token in self._tokens:
-            token.block_until_ready()
+            try:
+                token.block_until_ready()
+            except XlaRuntimeError as failure:
+                failures.append(failure)
+        if failures:
+            raise failures[0]
 
 
 def bfloat16_dtype() -> np.dtype[Any]:

@@ -15,6 +15,7 @@ use crate::client::{PyClient, default_client};
 use crate::device::PyDevice;
 use crate::dtype::dtype_of;
 use crate::error::{OrRaise, exchange_exception};
+use crate::executable::PyToken;
 use crate::held::collect_garbage;
 use crate::upload::upload;
 use crate::{dlpack, view};
@@ -116,6 +117,13 @@ impl PyBuffer {
     pub fn copy_to_device<'py>(&self, device: &Bound<'py, PyDevice>) -> PyResult<Bound<'py, Self>> {
         let (py, target) = (device.py(), device.get());
         Self::wrap(target.client.bind(py), call(py, || self.buffer.copy_to_device(&target.device))?)
+    }
+
+    /// Start to fill the buffer that a descriptor from `make_cross_host_receive_buffers` stands for.
+    ///
+    /// If this buffer fails, so does that one. The process must live until the token is ready.
+    fn copy_to_remote_device(&self, py: Python<'_>, descriptor: &[u8]) -> PyResult<PyToken> {
+        call(py, || self.buffer.copy_to_remote_device(descriptor)).map(PyToken)
     }
 
     /// Start the transfer that `to_py` will need, if it needs one.

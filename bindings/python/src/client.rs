@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use ferrule::{Client, CompileOptions, CpuOptions, Error, Executable, HostBufferSemantics};
+use ferrule::{Client, CompileOptions, CpuOptions, Error, Executable, HostBufferSemantics, Shape};
 use ferrule_core::sync::Mutex;
+use numpy::PyArrayDescr;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -12,8 +13,10 @@ use pyo3::types::{PyByteArray, PyBytes, PyList, PyMemoryView, PyString, PyWeakre
 use crate::blocking::call;
 use crate::buffer::PyBuffer;
 use crate::device::PyDevice;
+use crate::dtype::element_of;
 use crate::error::{OrRaise, exception};
 use crate::executable::PyExecutable;
+use crate::group::{connect_devices, timeout};
 use crate::upload::upload;
 
 /// A set of devices, and a compiler for them.
@@ -85,14 +88,14 @@ impl PyClient {
         "ferrule"
     }
 
-    /// How many devices there are.
+    /// How many devices there are, in all processes.
     fn device_count(&self) -> usize {
         self.client.device_count()
     }
 
     /// How many devices this process has.
     fn local_device_count(&self) -> usize {
-        self.client.device_count()
+        self.client.local_device_count()
     }
 
     /// Every device, in the order of their ids.
@@ -102,7 +105,8 @@ impl PyClient {
 
     /// The devices of this process.
     fn local_devices<'py>(slf: &Bound<'py, Self>) -> PyResult<Vec<Bound<'py, PyDevice>>> {
-        Self::devices(slf)
+        let devices = slf.get().client.local_devices();
+        devices.iter().map(|device| Self::device(slf, device.id())).collect()
     }
 
     /// This process's number in its job.
@@ -202,6 +206,28 @@ impl PyClient {
         PyBuffer::wrap(slf, call(slf.py(), || buffer.copy_to_device(&device))?)
     }
 
+    /// Make a buffer of each shape, with a descriptor by which any process of the job can fill it.
+    ///
+    /// A shape is a pair of sizes and dtype, or anything with `shape` and `dtype`. This returns
+    /// `(descriptor, buffer)` pairs. See `Buffer.copy_to_remote_device`.
+    fn make_cross_host_receive_buffers<'py>(
+        slf: &Bound<'py, Self>,
+        shapes: Vec<Bound<'py, PyAny>>,
+        device: &Bound<'py, PyDevice>,
+    ) -> PyResult<Vec<(Vec<u8>, Bound<'py, PyBuffer>)>> {
+        let read = slf.py().import("ferrule._types")?.getattr("_sizes_and_dtype")?;
+        let shape = |shape| {
+            let (dims, dtype): (Vec<usize>, Bound<'py, PyArrayDescr>) =
+                read.call1((shape,))?.extract()?;
+            Ok(Shape::new(element_of(&dtype)?, &dims))
+        };
+        let shapes = shapes.iter().map(shape).collect::<PyResult<Vec<_>>>()?;
+        let (client, device) = (&slf.get().client, &device.get().device);
+        let made = call(slf.py(), || client.make_cross_host_receive_buffers(&shapes, device))?;
+        let wrap = |(descriptor, buffer)| Ok((descriptor, PyBuffer::wrap(slf, buffer)?));
+        made.into_iter().map(wrap).collect()
+    }
+
     /// Compile StableHLO text, given as `str`, as `bytes` or as the path object of a file.
     #[pyo3(signature = (computation, compile_options=None, host_callbacks=Vec::new()))]
     #[pyo3(text_signature = "($self, computation, compile_options=None, host_callbacks=())")]
@@ -296,25 +322,55 @@ fn options(object: &Bound<'_, PyAny>) -> PyResult<CompileOptions> {
 ///
 /// Unless it is `asynchronous`, each call waits for the work that it starts. `num_devices` defaults
 /// to `FERRULE_CPU_DEVICES` or 1, and `num_threads` to `FERRULE_NUM_THREADS` or the cores allowed.
+///
+/// With a connected `distributed_client`, every process of the job must call this, and each gets the
+/// devices of all. `node_id` and `num_nodes` default to the client's and its job's. A device waits
+/// `collective_timeout` for another, by default 10 minutes.
 #[pyfunction]
-#[pyo3(signature = (asynchronous=true, *, num_devices=None, num_threads=None))]
-pub fn get_cpu_client(
-    py: Python<'_>,
+#[pyo3(signature = (
+    asynchronous=true, *, num_devices=None, num_threads=None, distributed_client=None, node_id=None,
+    num_nodes=None, collective_timeout=None
+))]
+#[expect(clippy::too_many_arguments, reason = "they are keywords in Python")]
+pub fn get_cpu_client<'py>(
+    py: Python<'py>,
     asynchronous: bool,
     num_devices: Option<i64>,
     num_threads: Option<i64>,
-) -> PyResult<Bound<'_, PyClient>> {
+    distributed_client: Option<&Bound<'py, PyAny>>,
+    node_id: Option<i64>,
+    num_nodes: Option<i64>,
+    collective_timeout: Option<&Bound<'py, PyAny>>,
+) -> PyResult<Bound<'py, PyClient>> {
+    let count = |name, value: Option<i64>| value.map(|value| count(name, value)).transpose();
     let mut options = CpuOptions::default();
     options.asynchronous = asynchronous;
-    options.num_devices = num_devices.map(|value| count("num_devices", value)).transpose()?;
-    options.num_threads = num_threads.map(|value| count("num_threads", value)).transpose()?;
-    PyClient::wrap(py, call(py, || ferrule::get_cpu_client(&options))?, false)
+    options.num_devices = count("num_devices", num_devices)?;
+    options.num_threads = count("num_threads", num_threads)?;
+    if let Some(limit) = collective_timeout {
+        options.collective_timeout = timeout(limit)?;
+    }
+    let client =
+        match (distributed_client, count("node_id", node_id)?, count("num_nodes", num_nodes)?) {
+            (Some(job), node_id, num_nodes) => connect_devices(&options, job, node_id, num_nodes)?,
+            (None, None | Some(0), None | Some(1)) => {
+                call(py, || ferrule::get_cpu_client(&options))?
+            }
+            (None, ..) => {
+                let why = "a job of several nodes needs a distributed_client";
+                return Err(exception(Error::invalid_argument(why)));
+            }
+        };
+    PyClient::wrap(py, client, false)
 }
 
 /// A new client for the reference back end, which is slow and plain.
 #[pyfunction]
-pub fn get_interpreter_client(py: Python<'_>) -> PyResult<Bound<'_, PyClient>> {
-    PyClient::wrap(py, ferrule::get_interpreter_client(), false)
+#[pyo3(signature = (*, num_devices=1))]
+pub fn get_interpreter_client(py: Python<'_>, num_devices: i64) -> PyResult<Bound<'_, PyClient>> {
+    let mut options = CpuOptions::default();
+    options.num_devices = Some(count("num_devices", num_devices)?);
+    PyClient::wrap(py, ferrule::get_interpreter_client_with(&options).or_raise()?, false)
 }
 
 /// The CPU client for buffers that are made without one. A forked child gets its own.

@@ -172,6 +172,13 @@ impl Coordinator {
 #[pyclass(frozen, module = "ferrule._native")]
 pub struct Node(pub Client);
 
+impl Node {
+    /// How many nodes the job has, as its coordinator says.
+    pub fn job_size(&self, py: Python<'_>) -> PyResult<usize> {
+        wait(py, self.0.num_nodes())
+    }
+}
+
 #[pymethods]
 impl Node {
     #[new]

@@ -31,7 +31,7 @@ impl PyDevice {
     /// The number of the process that has it.
     #[getter]
     fn process_index(&self) -> usize {
-        self.device.client().process_index()
+        self.device.process_index()
     }
 
     /// Another name for `process_index`.

@@ -16,7 +16,7 @@ use crate::blocking::call;
 use crate::buffer::PyBuffer;
 use crate::client::PyClient;
 use crate::device::PyDevice;
-use crate::error::OrRaise;
+use crate::error::{OrRaise, exception};
 
 /// A compiled program. Any number of threads may execute it at once.
 #[pyclass(frozen, weakref, name = "Executable", module = "ferrule")]
@@ -30,9 +30,9 @@ pub struct PyExecutable {
     kept: Mutex<Vec<Py<PyAny>>>,
 }
 
-/// The end of one launch.
+/// The end of one launch or transfer.
 #[pyclass(frozen, name = "Token", module = "ferrule")]
-pub struct PyToken(Token);
+pub struct PyToken(pub Token);
 
 #[pymethods]
 impl PyToken {
@@ -41,6 +41,9 @@ impl PyToken {
         call(py, || self.0.block_until_ready())
     }
 }
+
+/// Buffers by position, and then by device.
+type Shards<'py> = Vec<Vec<Bound<'py, PyBuffer>>>;
 
 type Objects<'py> = SmallVec<[Bound<'py, PyBuffer>; 8]>;
 
@@ -83,8 +86,7 @@ impl PyExecutable {
         let (py, device) = (arguments.py(), device.map(|device| &device.get().device));
         let mut objects = Objects::new();
         collect_buffers(arguments, &mut objects)?;
-        let is_guest =
-            |object: &PyBuffer| !object.client.is(&self.client) && object.client.get().is_default;
+        let is_guest = |object: &PyBuffer| self.is_guest(object);
         let Execution { results, token, .. } = call(py, || {
             let objects = objects.iter().map(Bound::get);
             let buffers: SmallVec<[_; 8]> = objects.clone().map(|object| &object.buffer).collect();
@@ -116,35 +118,110 @@ impl PyExecutable {
         let resident = buffers.iter().zip(guests).find(|&(_, &is_guest)| !is_guest);
         let home = self.executable.device();
         let target = device.or(resident.map(|(buffer, _)| buffer.device())).unwrap_or(&home);
-        let adopt = |buffer: &Buffer| {
-            let host = buffer.to_host()?;
-            let (shape, data) = (host.shape().clone(), host.bytes().as_ptr());
-            // SAFETY: `host` keeps these dense elements, and nothing writes them.
-            let array =
-                unsafe { HostArray::from_raw_parts(shape, data, None, Some(Box::new(host))) };
-            target.client().buffer_from_host(array, Some(target), HostBufferSemantics::ZeroCopy)
-        };
-        let mut adopted = Vec::<Buffer>::with_capacity(buffers.len());
-        for (position, (&buffer, &is_guest)) in buffers.iter().zip(guests).enumerate() {
-            let name = |error: Error| {
-                Error::new(error.code(), format!("parameter {position}: {}", error.message()))
-            };
-            let stand_in = if !is_guest {
-                buffer.clone()
-            } else if let Some(first) = buffers[..position].iter().position(|&each| each == buffer)
-            {
-                // One stand-in for each guest, so that donating it and using it again is noticed.
-                adopted[first].clone()
-            } else {
-                adopt(buffer).map_err(name)?
-            };
-            adopted.push(stand_in);
-        }
+        let adopted = adopt_guests(buffers, guests, target)?;
         let execution = self.executable.execute_on(&adopted.iter().collect::<Vec<_>>(), device)?;
-        let donated = buffers.iter().zip(&adopted).filter(|(_, stand_in)| stand_in.is_deleted());
-        donated.for_each(|(buffer, _)| buffer.delete());
+        pass_on_donations(buffers, &adopted);
         Ok(execution)
     }
+
+    fn is_guest(&self, object: &PyBuffer) -> bool {
+        !object.client.is(&self.client) && object.client.get().is_default
+    }
+
+    /// Launches on every local device. Arguments and results are by position and then by device.
+    fn launch_sharded<'py>(
+        &self,
+        arguments: &Bound<'py, PyAny>,
+    ) -> PyResult<(Shards<'py>, Vec<PyToken>)> {
+        let (py, devices) = (arguments.py(), self.executable.local_devices());
+        let objects = by_device(arguments, devices.len())?;
+        let buffers = objects.iter().map(|own| own.iter().map(|it| &it.get().buffer).collect());
+        let buffers: Vec<Vec<_>> = buffers.collect();
+        let execute = |lists: &[Vec<&Buffer>]| {
+            self.executable.execute_sharded(&Vec::from_iter(lists.iter().map(Vec::as_slice)))
+        };
+        let executions = call(py, || {
+            if !objects.iter().flatten().any(|object| self.is_guest(object.get())) {
+                return execute(&buffers);
+            }
+            let mut adopted = Vec::new();
+            for ((objects, buffers), device) in objects.iter().zip(&buffers).zip(&devices) {
+                let guests = Vec::from_iter(objects.iter().map(|it| self.is_guest(it.get())));
+                adopted.push(adopt_guests(buffers, &guests, device)?);
+            }
+            let executions = execute(&Vec::from_iter(adopted.iter().map(Vec::from_iter)))?;
+            buffers.iter().zip(&adopted).for_each(|(own, adopted)| pass_on_donations(own, adopted));
+            Ok(executions)
+        })?;
+        let (mut results, mut tokens) = (vec![Vec::new(); executions[0].results.len()], Vec::new());
+        for execution in executions {
+            for (shards, result) in results.iter_mut().zip(execution.results) {
+                shards.push(PyBuffer::wrap(self.client.bind(py), result)?);
+            }
+            tokens.push(PyToken(execution.token));
+        }
+        Ok((results, tokens))
+    }
+}
+
+/// Each device's arguments, given each argument's buffers.
+fn by_device<'py>(arguments: &Bound<'py, PyAny>, count: usize) -> PyResult<Vec<Objects<'py>>> {
+    let mut lists = vec![Objects::new(); count];
+    for (position, argument) in arguments.try_iter()?.enumerate() {
+        let argument = argument?;
+        let refuse = |_| {
+            PyTypeError::new_err(format!(
+                "parameter {position} expects a list with a Buffer for each local device, but got \
+                 {argument:?}"
+            ))
+        };
+        let shards: Vec<Bound<'py, PyBuffer>> = argument.extract().map_err(refuse)?;
+        if shards.len() != count {
+            return Err(exception(Error::invalid_argument(format!(
+                "the executable has {count} devices in this process, but parameter {position} has \
+                 {} buffers",
+                shards.len()
+            ))));
+        }
+        lists.iter_mut().zip(shards).for_each(|(list, shard)| list.push(shard));
+    }
+    Ok(lists)
+}
+
+/// The arguments, with a stand-in on `target` for each of the guests.
+fn adopt_guests(
+    buffers: &[&Buffer],
+    guests: &[bool],
+    target: &Device,
+) -> ferrule::Result<Vec<Buffer>> {
+    let adopt = |buffer: &Buffer| {
+        let host = buffer.to_host()?;
+        let (shape, data) = (host.shape().clone(), host.bytes().as_ptr());
+        // SAFETY: `host` keeps these dense elements, and nothing writes them.
+        let array = unsafe { HostArray::from_raw_parts(shape, data, None, Some(Box::new(host))) };
+        target.client().buffer_from_host(array, Some(target), HostBufferSemantics::ZeroCopy)
+    };
+    let mut adopted = Vec::<Buffer>::with_capacity(buffers.len());
+    for (position, (&buffer, &is_guest)) in buffers.iter().zip(guests).enumerate() {
+        let name = |error: Error| {
+            Error::new(error.code(), format!("parameter {position}: {}", error.message()))
+        };
+        let stand_in = if !is_guest {
+            buffer.clone()
+        } else if let Some(first) = buffers[..position].iter().position(|&each| each == buffer) {
+            // One stand-in for each guest, so that donating it and using it again is noticed.
+            adopted[first].clone()
+        } else {
+            adopt(buffer).map_err(name)?
+        };
+        adopted.push(stand_in);
+    }
+    Ok(adopted)
+}
+
+fn pass_on_donations(buffers: &[&Buffer], adopted: &[Buffer]) {
+    let donated = buffers.iter().zip(adopted).filter(|(_, stand_in)| stand_in.is_deleted());
+    donated.for_each(|(buffer, _)| buffer.delete());
 }
 
 #[pymethods]
@@ -153,6 +230,7 @@ impl PyExecutable {
     ///
     /// It runs on `device`, or else on the one in the compile options, or else where its arguments
     /// are. Wrong arguments raise here; a failure of the launch is raised by whoever waits.
+    /// For a program of several devices, this starts the share of one.
     #[pyo3(signature = (arguments, device=None))]
     fn execute<'py>(
         &self,
@@ -172,20 +250,42 @@ impl PyExecutable {
         self.launch(arguments, device).map(|(results, token)| (results, PyToken(token)))
     }
 
+    /// Start a launch on all of `local_devices`, and return its results.
+    ///
+    /// `arguments[i][d]` is argument i on local device d, and the results are laid out likewise. The
+    /// other processes that it spans must launch it too, and all launches in the same order.
+    fn execute_sharded_on_local_devices<'py>(
+        &self,
+        arguments: &Bound<'py, PyAny>,
+    ) -> PyResult<Shards<'py>> {
+        Ok(self.launch_sharded(arguments)?.0)
+    }
+
+    /// Like `execute_sharded_on_local_devices`, and also return a token for the launch's ends.
+    fn execute_sharded_on_local_devices_with_tokens<'py>(
+        &self,
+        arguments: &Bound<'py, PyAny>,
+    ) -> PyResult<(Shards<'py>, Bound<'py, PyAny>)> {
+        let (results, tokens) = self.launch_sharded(arguments)?;
+        let types = arguments.py().import("ferrule._types")?;
+        Ok((results, types.call_method1("ShardedToken", (tokens,))?))
+    }
+
     /// A hash of the program and options, which ignores how the text was laid out.
     #[getter]
     fn fingerprint(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
         Ok(format!("{:032x}", call(py, || self.executable.fingerprint())?).into_bytes())
     }
 
-    /// The device that its options name, or else the first.
+    /// Its devices in this process, by replica and then by partition.
     fn local_devices<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyDevice>>> {
-        Ok(vec![PyClient::device(self.client.bind(py), self.executable.device().id())?])
+        let devices = self.executable.local_devices();
+        devices.iter().map(|device| PyClient::device(self.client.bind(py), device.id())).collect()
     }
 
     /// The replica and partition of each of `local_devices`.
     fn local_logical_device_ids(&self) -> Vec<(usize, usize)> {
-        vec![(0, 0)]
+        self.executable.local_logical_device_ids()
     }
 
     /// The size of its machine code and constants.

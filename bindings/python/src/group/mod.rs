@@ -1,5 +1,6 @@
 //! The native half of `ProcessGroup` in `ferrule/_group.py`, and its `Work`.
 
+mod devices;
 mod operand;
 mod setup;
 
@@ -13,6 +14,7 @@ use ferrule_transport::Medium;
 use pyo3::exceptions::PyBaseException;
 use pyo3::prelude::*;
 
+pub use self::devices::connect_devices;
 use self::operand::{array, arrays, parts};
 use self::setup::{Setup, Store};
 use crate::blocking::block;
@@ -32,7 +34,7 @@ fn rank(number: i64) -> Result<usize> {
 }
 
 /// A number of seconds, or a `timedelta`.
-fn timeout(value: &Any<'_>) -> PyResult<Duration> {
+pub fn timeout(value: &Any<'_>) -> PyResult<Duration> {
     let seconds = match value.getattr_opt("total_seconds")? {
         Some(method) => method.call0()?.extract()?,
         None => value.extract()?,

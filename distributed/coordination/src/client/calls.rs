@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ferrule_core::{Code, Error, Result};
-use ferrule_proto::ferrule::coordination::LeaveRequest;
+use ferrule_proto::ferrule::coordination::{LeaveRequest, StatusRequest, StatusResponse};
 use ferrule_proto::xla::coordination::{
     BarrierRequest, BarrierResponse, DeleteKeyValueRequest, GetAliveTasksRequest,
     GetAliveTasksResponse, GetKeyValueDirRequest, GetKeyValueDirResponse, GetKeyValueRequest,
@@ -165,6 +165,17 @@ impl Session {
     /// A barrier's error can overtake the news of the death that caused it.
     fn tells_of_failure(&self, error: &Error) -> bool {
         self.failure.initialized() || matches!(error.code(), Code::Unavailable | Code::Aborted)
+    }
+
+    pub(super) async fn num_nodes(&self) -> Result<usize> {
+        self.identity()?;
+        match self.send(StatusRequest {}).await {
+            Err(Refusal { error, .. }) if error.code() == Code::Unimplemented => {
+                let text = "this coordinator does not say how many nodes there are; give num_nodes";
+                Err(Error::failed_precondition(text))
+            }
+            response => Ok(expect::<StatusResponse>(response?)?.nodes.len()),
+        }
     }
 
     pub(super) async fn live_nodes(&self, nodes: &[u32]) -> Result<Vec<(u32, u64)>> {

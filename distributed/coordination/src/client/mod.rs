@@ -80,6 +80,16 @@ impl Client {
         &self.session.channel.address
     }
 
+    /// The secret in its options.
+    pub fn token(&self) -> Option<&crate::Secret> {
+        self.session.options.token.as_ref()
+    }
+
+    /// How many nodes the job has. JAX's own service does not tell.
+    pub fn num_nodes(&self) -> Pending<'_, usize> {
+        self.call(self.session.num_nodes())
+    }
+
     /// The first failure of a node or of the coordinator that this node has heard of.
     pub fn failure(&self) -> Option<Error> {
         self.session.failure.get().cloned()
