@@ -5,6 +5,7 @@ use std::sync::Arc;
 use abi::proto::{self, Field, Writer};
 use ferrule::{CompileOptions, Error, Result};
 use ferrule_core::{Cancel, run_compiler};
+use ferrule_ir::sharding::ShardingOp;
 use ferrule_ir::{Function, Literal, Module, Op, OpKind, Type, ValueId, Values};
 use xxhash_rust::xxh3::Xxh3;
 
@@ -103,7 +104,14 @@ fn adapt(module: &mut Module, options: &mut CompileOptions) -> Result<Facts> {
     while let Some(region) = regions.pop() {
         for op in &region.ops {
             regions.extend(&op.regions);
-            match &op.kind {
+            let kind = match &op.kind {
+                OpKind::Sharding(placed) => match &**placed {
+                    ShardingOp::OnPartition { op, .. } => op,
+                    _ => continue,
+                },
+                kind => kind,
+            };
+            match kind {
                 OpKind::CustomCall(call) => {
                     calls_host |=
                         HOST.get().is_some_and(|host| host.callback_target == call.target);

@@ -90,7 +90,7 @@ impl Executable {
             replica: replica as c_int,
             partition: partition as c_int,
         };
-        let shardings = None::<Arc<ferrule_ir::sharding::Shardings>>;
+        let shardings = inner.shardings()?;
         let side = |shapes: Vec<Shape>, ports: &[Port], shardings: Option<&Vec<Sharding>>| {
             let encoded = (0..ports.len()).map(|at| encode_sharding(shardings.map(|all| &all[at])));
             Side::new(&shapes, ports, (inner.num_partitions() > 1).then(|| encoded.collect()))

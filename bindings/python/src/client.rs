@@ -228,7 +228,7 @@ impl PyClient {
         made.into_iter().map(wrap).collect()
     }
 
-    /// Compile StableHLO text, given as `str`, as `bytes` or as the path object of a file.
+    /// Compile StableHLO text or bytecode, given as `str`, as `bytes` or as a path object.
     #[pyo3(signature = (computation, compile_options=None, host_callbacks=Vec::new()))]
     #[pyo3(text_signature = "($self, computation, compile_options=None, host_callbacks=())")]
     fn compile<'py>(

@@ -149,5 +149,5 @@ fn host_client(
     let count = communicator.topology().local_ids().len();
     let platform = Platform { name: name.into(), version, devices: vec![device; count] };
     let backend = Box::new(HostBackend::new(platform, compiler, Arc::new(communicator)));
-    Client::new(backend, asynchronous, ferrule_compiler::specialize)
+    Client::new(backend, asynchronous, ferrule_compiler::PASSES)
 }

@@ -28,5 +28,5 @@ pub fn get_distributed_gpu_client(
 #[doc(hidden)]
 pub fn connect_gpu_client(options: &GpuOptions, job: Option<Job<'_>>) -> Result<Client> {
     let backend = Box::new(CudaBackend::new(options, job)?);
-    Ok(Client::new(backend, options.asynchronous, ferrule_compiler::specialize))
+    Ok(Client::new(backend, options.asynchronous, ferrule_compiler::PASSES))
 }

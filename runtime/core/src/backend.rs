@@ -33,6 +33,11 @@ pub trait Backend: Send + Sync {
         None
     }
 
+    /// Whether it takes a sharded program as it stands. If not, it gets that of one partition.
+    fn partitions_itself(&self) -> bool {
+        false
+    }
+
     /// Compiles a program with static shapes, on a deep stack, polling `cancel` as it goes.
     ///
     /// For one of several devices, the options have the module's counts and an assignment, whose

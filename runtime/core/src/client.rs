@@ -5,6 +5,7 @@ use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::Arc;
 
+use ferrule_ir::sharding::Shardings;
 use ferrule_ir::{Diagnostic, Shape, Verified};
 
 use crate::backend::{Backend, DeviceId, ForeignMemory};
@@ -13,12 +14,18 @@ use crate::collective::Topology;
 use crate::executable::ExecutableState;
 use crate::live::LiveSet;
 use crate::{
-    Buffer, CompileOptions, CustomCallArguments, Device, Error, Executable, ForkGuard, HostArray,
-    HostBufferSemantics, Result, Source, stored,
+    Buffer, Cancel, CompileOptions, CustomCallArguments, Device, Error, Executable, ForkGuard,
+    HostArray, HostBufferSemantics, Result, Source, stored,
 };
 
-/// Gives a shape-polymorphic program the static shapes that follow from those of its arguments.
-pub type Specializer = fn(&Verified, &[Shape]) -> Result<Verified, Diagnostic>;
+/// The passes that come before any back end. They are in a crate above this one.
+#[derive(Clone, Copy)]
+pub struct Passes {
+    /// Gives a shape-polymorphic program the static shapes that follow from those of its arguments.
+    pub specialize: fn(&Verified, &[Shape]) -> Result<Verified, Diagnostic>,
+    /// Turns a sharded program into that of one partition.
+    pub partition: fn(&Verified, &Cancel) -> Result<(Verified, Shardings)>,
+}
 
 /// A set of devices, and a compiler for them. Clones share it.
 ///
@@ -32,7 +39,7 @@ pub(crate) struct ClientState {
     pub(crate) topology: Topology,
     pub(crate) local_ids: Range<usize>,
     pub(crate) asynchronous: bool,
-    pub(crate) specializer: Specializer,
+    pub(crate) passes: Passes,
     pub(crate) process: ForkGuard,
     pub(crate) buffers: LiveSet<BufferState>,
     pub(crate) executables: LiveSet<ExecutableState>,
@@ -51,7 +58,7 @@ impl Drop for ClientState {
 impl Client {
     /// Wraps a back end. Unless it is `asynchronous`, each call waits for the work that it starts.
     #[doc(hidden)]
-    pub fn new(backend: Box<dyn Backend>, asynchronous: bool, specializer: Specializer) -> Self {
+    pub fn new(backend: Box<dyn Backend>, asynchronous: bool, passes: Passes) -> Self {
         let alone = || Topology::alone(backend.platform().devices.len());
         let topology = backend.topology().cloned().unwrap_or_else(alone);
         Self(Arc::new(ClientState {
@@ -59,7 +66,7 @@ impl Client {
             topology,
             backend: ManuallyDrop::new(backend),
             asynchronous,
-            specializer,
+            passes,
             process: ForkGuard::new(),
             buffers: LiveSet::new(),
             executables: LiveSet::new(),
@@ -213,8 +220,9 @@ impl Client {
         shapes.iter().map(make).collect()
     }
 
-    /// Compiles StableHLO text. Nothing is left for the first run, unless the program is
-    /// shape-polymorphic: that is compiled when first called with each set of shapes.
+    /// Compiles StableHLO, as text or as a portable artifact. Nothing is left for the first run,
+    /// unless the program is shape-polymorphic: that is compiled when first called with each set of
+    /// shapes.
     pub fn compile(
         &self,
         program: impl AsRef<[u8]>,

@@ -5,7 +5,8 @@ mod sharded;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use ferrule_ir::{DYNAMIC, Module, Shape};
+use ferrule_ir::sharding::Shardings;
+use ferrule_ir::{DYNAMIC, Module, Shape, Verified};
 use smallvec::SmallVec;
 
 use crate::backend::{CompiledMemoryStats, DeviceBuffer, DeviceBuffers, Program};
@@ -13,7 +14,7 @@ use crate::placement::{Placement, prepare};
 use crate::sync::Mutex;
 use crate::task::run_compiler;
 use crate::{
-    Buffer, Client, CompileOptions, Device, Error, Event, Result, Signature, Source, stored,
+    Buffer, Cancel, Client, CompileOptions, Device, Error, Event, Result, Signature, Source, stored,
 };
 
 /// How many sets of argument shapes a shape-polymorphic executable stays compiled for.
@@ -35,6 +36,7 @@ struct Compiled {
     source: Source,
     options: CompileOptions,
     code: Code,
+    shardings: Option<Arc<Shardings>>,
     fingerprint: OnceLock<u128>,
 }
 
@@ -115,6 +117,37 @@ fn check_types(parameters: &[Shape], arguments: &[&Buffer]) -> Result<()> {
     Ok(())
 }
 
+/// Compiles what can be compiled before the arguments are known.
+fn first_code(
+    client: &Client,
+    source: &Source,
+    options: &CompileOptions,
+    cancel: &Cancel,
+) -> Result<(Code, Option<Arc<Shardings>>)> {
+    let (backend, passes) = (client.backend()?, client.0.passes);
+    let needs_partition = |module: &&Verified| module.is_sharded() && !backend.partitions_itself();
+    let (mut rewritten, mut shardings) = (None, None);
+    if let Some(module) = source.module().ok().filter(|module| !module.is_static()) {
+        let parameters = Signature::parameters_of(module);
+        if parameters.iter().all(Shape::is_static) {
+            rewritten = Some((passes.specialize)(module, &parameters)?);
+        } else if module.is_sharded() {
+            return Err(Error::unimplemented(
+                "a sharded program cannot be shape-polymorphic; export it for fixed shapes",
+            ));
+        } else {
+            return Ok((Code::Polymorphic { parameters, cache: Mutex::default() }, None));
+        }
+    }
+    if let Some(module) = rewritten.as_ref().or(source.module().ok()).filter(needs_partition) {
+        let (partitioned, chosen) = (passes.partition)(module, cancel)?;
+        (rewritten, shardings) = (Some(partitioned), Some(Arc::new(chosen)));
+    }
+    let rewritten = rewritten.map(Source::from_module);
+    let program = backend.compile(rewritten.as_ref().unwrap_or(source), options, cancel)?;
+    Ok((Code::Static(program), shardings))
+}
+
 impl Executable {
     pub(crate) fn compile(
         client: &Client,
@@ -125,20 +158,9 @@ impl Executable {
         let (compiler, mut options) = (client.clone(), options.clone());
         let (placement, compiled) = run_compiler(move |cancel| {
             let placement = prepare(&compiler, &mut source, &mut options)?;
-            let code = match source.module().ok().filter(|module| !module.is_static()) {
-                None => Code::Static(compiler.backend()?.compile(&source, &options, cancel)?),
-                Some(module) => {
-                    let parameters = Signature::parameters_of(module);
-                    if parameters.iter().all(Shape::is_static) {
-                        let source =
-                            Source::from_module((compiler.0.specializer)(module, &parameters)?);
-                        Code::Static(compiler.backend()?.compile(&source, &options, cancel)?)
-                    } else {
-                        Code::Polymorphic { parameters, cache: Mutex::default() }
-                    }
-                }
-            };
-            Ok((placement, Compiled { source, options, code, fingerprint: OnceLock::new() }))
+            let (code, shardings) = first_code(&compiler, &source, &options, cancel)?;
+            let fingerprint = OnceLock::new();
+            Ok((placement, Compiled { source, options, code, shardings, fingerprint }))
         })?;
         Ok(Self(Arc::new_cyclic(|this| ExecutableState {
             client: client.clone(),
@@ -164,7 +186,8 @@ impl Executable {
         first.unwrap_or_else(|| self.0.client.default_device())
     }
 
-    /// The types of its arguments. Those of a shape-polymorphic program have unknown sizes.
+    /// The types of its arguments on each device. Those of a shape-polymorphic program have unknown
+    /// sizes.
     pub fn parameters(&self) -> Result<Vec<Shape>> {
         Ok(match &self.compiled()?.code {
             Code::Static(program) => program.signature().parameters.clone(),
@@ -180,6 +203,12 @@ impl Executable {
             Code::Static(program) => program.signature().results.clone(),
             Code::Polymorphic { .. } => Signature::results_of(compiled.source.module()?),
         })
+    }
+
+    /// Which piece of each argument and result each device has, unless all have the whole of each.
+    #[doc(hidden)]
+    pub fn shardings(&self) -> Result<Option<Arc<Shardings>>> {
+        Ok(self.compiled()?.shardings.clone())
     }
 
     /// Starts a launch, and returns its results, which become ready when it ends.
@@ -302,7 +331,7 @@ impl Executable {
         let (client, compiled) = (self.0.client.clone(), compiled.clone());
         let shapes: Vec<_> = shapes().cloned().collect();
         let program: Arc<dyn Program> = Arc::from(run_compiler(move |cancel| {
-            let module = (client.0.specializer)(compiled.source.module()?, &shapes)?;
+            let module = (client.0.passes.specialize)(compiled.source.module()?, &shapes)?;
             client.backend()?.compile(&Source::from_module(module), &compiled.options, cancel)
         })?);
         check_types(&program.signature().parameters, arguments)?;

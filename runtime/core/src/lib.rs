@@ -32,7 +32,7 @@ mod task;
 pub use buffer::{Buffer, Export, HostBuffer};
 pub use callbacks::{CustomCallArguments, HostCallbacks};
 pub use cancel::Cancel;
-pub use client::{Client, Specializer};
+pub use client::{Client, Passes};
 pub use device::Device;
 pub use element::Element;
 pub use error::{Code, Error, Result};

@@ -177,6 +177,11 @@ impl Sharding {
         }
     }
 
+    /// The mesh axes along which one axis of the tensor is cut.
+    pub fn along(&self, axis: usize) -> &[MeshAxis] {
+        self.cuts.get(axis).map_or(&[], |cut| &cut.along)
+    }
+
     /// Every mesh axis along which partitions hold different things.
     pub fn mesh_axes(&self) -> impl Iterator<Item = MeshAxis> {
         self.cuts.iter().flat_map(|cut| &cut.along).chain(&self.unreduced).copied()

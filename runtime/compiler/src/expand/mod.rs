@@ -254,7 +254,10 @@ fn leaf_count(kind: &Type) -> usize {
 }
 
 /// The shapes of the tensors in `values`, with tuples flattened and tokens left out.
-fn leaf_shapes<'a>(function: &'a Function, values: &[ValueId]) -> impl Iterator<Item = &'a Shape> {
+pub fn leaf_shapes<'a>(
+    function: &'a Function,
+    values: &[ValueId],
+) -> impl Iterator<Item = &'a Shape> {
     let mut pending: smallvec::SmallVec<[&Type; 4]> =
         values.iter().rev().map(|&value| &function.types[value]).collect();
     std::iter::from_fn(move || {

@@ -110,6 +110,9 @@ fn single_result(kind: &OpKind, op: &Context<'_>) -> Result<Array> {
         OpKind::TriangularSolve(solve) => linalg::triangular_solve(op, solve),
         OpKind::Rng(distribution) => random::rng(op, *distribution),
 
+        OpKind::Sharding(_) => {
+            Err(Error::unimplemented("a sharded program must be partitioned first"))
+        }
         OpKind::Dynamic(_) => {
             Err(Error::unimplemented("a program with dynamic shapes must be specialized first"))
         }

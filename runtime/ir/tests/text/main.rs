@@ -1,15 +1,18 @@
 //! The reader, the verifier and the printer, seen from outside.
 
+mod bytecode;
 mod collectives;
 mod constants;
 mod forms;
 mod limits;
 mod messages;
 mod mutation;
+mod sharding;
 
 use ferrule_ir::{Diagnostic, Location, Module, OpKind, Region, Type, Verified, parse, verify};
 
 const EVERY_OP: &str = include_str!("every_op.mlir");
+const SHARDED: &str = include_str!("sharded.mlir");
 
 fn try_read(source: impl AsRef<[u8]>) -> Result<Verified, Diagnostic> {
     verify(parse(source.as_ref())?)

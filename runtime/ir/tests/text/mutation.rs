@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
-use crate::{EVERY_OP, assert_round_trips, read, try_read};
+use crate::{EVERY_OP, SHARDED, assert_round_trips, read, try_read};
 
 const NUMBERS: &[&str] = &[
     "0",
@@ -71,7 +71,7 @@ fn mutations_never_panic_and_survivors_round_trip() {
     let rounds = std::env::var("FERRULE_MUTATIONS").map_or(600, |count| count.parse().unwrap());
     let printed = read(EVERY_OP).to_string();
     let mut seeds = [functions(EVERY_OP), functions(&printed)].concat();
-    seeds.push(EVERY_OP.to_owned());
+    seeds.extend([EVERY_OP.to_owned(), SHARDED.to_owned(), read(SHARDED).to_string()]);
 
     let (mut random, mut survivors) = (Rng::with_seed(7), 0);
     for seed in &seeds {

@@ -32,7 +32,7 @@ pub fn client(wishes: Wishes) -> Client {
     Client::new(
         Box::new(Deferred { platform, devices }),
         wishes.asynchronous,
-        ferrule_compiler::specialize,
+        ferrule_compiler::PASSES,
     )
 }
 

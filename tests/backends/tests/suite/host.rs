@@ -51,7 +51,7 @@ fn client(
     let platform = Platform { name: "test".into(), version: "1".into(), devices: vec![device] };
     let communicator = Arc::new(HostCommunicator::alone(1, Duration::MAX));
     let backend = HostBackend::new(platform, Box::new(Compiler(compile)), communicator);
-    Client::new(Box::new(backend), true, ferrule_compiler::specialize)
+    Client::new(Box::new(backend), true, ferrule_compiler::PASSES)
 }
 
 /// An executable with this cost in nanoseconds, whose every launch calls `work`.
