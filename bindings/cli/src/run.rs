@@ -18,7 +18,7 @@ const BENCH_RUNS: usize = 3;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// A file of StableHLO text.
+    /// A file of StableHLO text or bytecode.
     program: PathBuf,
     /// An .npy file for each parameter, in order.
     #[arg(long, short, value_name = "FILE", num_args = 1..)]
