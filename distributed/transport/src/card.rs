@@ -28,9 +28,15 @@ impl Card {
         })
     }
 
-    pub(crate) fn local_name(&self) -> String {
-        format!("ferrule-{:032x}", self.id)
+    /// A random number that tells this listener from all others.
+    pub fn number(&self) -> u64 {
+        self.id as u64
     }
+}
+
+/// The name of the Unix socket of the listener with this id.
+pub(crate) fn local_name(id: u128) -> String {
+    format!("ferrule-{id:032x}")
 }
 
 impl fmt::Display for Card {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use ferrule_core::Error;
 
+use crate::card::local_name;
 use crate::handshake::{self, Handshake};
 use crate::os::{self, Socket};
 use crate::rings::Rings;
@@ -28,7 +29,7 @@ impl From<io::Error> for DialError {
 }
 
 /// Long enough for a lost SYN to be sent again. This wait cannot be interrupted.
-const CONNECT_LIMIT: Duration = Duration::from_millis(1500);
+pub(crate) const CONNECT_LIMIT: Duration = Duration::from_millis(1500);
 
 /// Connects to the listener with this card.
 ///
@@ -49,7 +50,7 @@ pub fn dial(
     let mut setback = None;
     if is_same_host && settings.allows_shared_memory && card.allows_shared_memory {
         let socket =
-            Socket::new(UnixStream::connect_addr(&os::local_address(&card.local_name())?)?);
+            Socket::new(UnixStream::connect_addr(&os::local_address(&local_name(card.id))?)?);
         let size = capacity.clamp(Link::WINDOW, 1 << 30).next_power_of_two();
         let memory = (capacity > 0).then(|| Rings::create(size)).transpose().map_err(Into::into);
         match memory.and_then(|memory| handshake(socket, true).offer(label, size, memory)) {
@@ -60,18 +61,20 @@ pub fn dial(
 
     let mut address = card.address;
     let is_on_store_host = address.ip().is_loopback() && !is_same_host;
-    let explain = |address: SocketAddr, cause: &dyn std::fmt::Display| {
+    let explain = |address: SocketAddr, cause: io::Error| {
         let advice = match is_on_store_host {
             true => "; it chose loopback on another host, so set FERRULE_INTERFACE there",
             false => "",
         };
-        io::Error::other(format!("{address}: {cause}{advice}"))
+        io::Error::new(cause.kind(), format!("{address}: {cause}{advice}"))
     };
     if is_on_store_host {
-        address.set_ip(settings.remote_store.ok_or_else(|| explain(address, &"no route"))?);
+        address.set_ip(
+            settings.remote_store.ok_or_else(|| explain(address, io::Error::other("no route")))?,
+        );
     }
     let stream = TcpStream::connect_timeout(&address, CONNECT_LIMIT);
-    let socket = Socket::new(stream.map_err(|cause| explain(address, &cause))?);
+    let socket = Socket::new(stream.map_err(|cause| explain(address, cause))?);
     socket.tune_tcp();
     let link = handshake(socket, false).offer(label, 0, None)?;
     if let Some(cause) = setback {

@@ -2,7 +2,8 @@
 //!
 //! A [`Listener`] has a [`Card`], which others [`dial`] to get a [`Link`]. Both ends first prove
 //! that they hold the job's key. A link never blocks: its owner tries all that it has to do, and
-//! calls [`wait`] when nothing moved. [`mesh`] links every pair of a group.
+//! calls [`wait`] when nothing moved. [`mesh`] links every pair of a group. A [`Venue`] is a
+//! listener that is found without a card, and a [`Lender`] passes large blocks with one copy.
 //!
 //! Shared memory is an unnamed file that is handed over an abstract Unix socket, so nothing
 //! outlives the processes. That socket stays open, to wake a sleeper and to tell of a death.
@@ -20,13 +21,18 @@ mod os;
 mod patience;
 #[expect(unsafe_code, reason = "another process shares this memory")]
 mod rings;
+#[expect(unsafe_code, reason = "another process shares this memory")]
+mod segments;
 mod settings;
+mod venue;
 
 pub use card::Card;
 pub use dial::{DialError, dial};
 pub use handshake::Label;
 pub use link::{Closed, Link, Medium, wait};
-pub use listener::Listener;
-pub use os::{Bell, processors};
+pub use listener::{Listener, Porter};
+pub use os::{Bell, Watch, poll, processors};
 pub use patience::Patience;
+pub use segments::{Lease, Lender};
 pub use settings::Settings;
+pub use venue::Venue;

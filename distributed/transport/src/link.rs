@@ -1,10 +1,14 @@
 //! A stream of bytes each way, which never blocks.
 
+use std::collections::HashMap;
 use std::io::{self, IoSlice};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::os::{self, Bell, Socket, Watch, is_not_yet};
 use crate::rings::Rings;
+use crate::segments::{Lease, Segment};
 
 /// What carries a link's bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +55,8 @@ pub struct Link {
     medium: Medium,
     rings: Option<Rings>,
     inbox: Inbox,
+    /// The peer's segments, by number.
+    segments: HashMap<u64, Arc<Segment>>,
     has_ended: bool,
     /// What the last attempts lacked, which is what [`wait`] waits for.
     lacks_bytes: bool,
@@ -67,8 +73,8 @@ impl Link {
             (None, true) => Medium::LocalSocket,
             (None, false) => Medium::Tcp,
         };
-        let (inbox, has_ended, lacks_bytes, lacks_room) = Default::default();
-        Self { socket, medium, rings, inbox, has_ended, lacks_bytes, lacks_room }
+        let (inbox, segments, has_ended, lacks_bytes, lacks_room) = Default::default();
+        Self { socket, medium, rings, inbox, segments, has_ended, lacks_bytes, lacks_room }
     }
 
     /// What carries the bytes.
@@ -166,6 +172,65 @@ impl Link {
         target[..count].copy_from_slice(&unread[..count]);
         self.consume(count);
         Ok(count)
+    }
+}
+
+/// For a link that many threads use by turns, while one sleeps in [`poll`](crate::poll) without it.
+///
+/// A link in shared memory wakes that thread only when it has been asked to, and then only once.
+impl Link {
+    /// What the sleeper waits for. `has_backlog` says that there are bytes for which TCP had no room.
+    pub fn watch(&self, has_backlog: bool) -> Watch {
+        Watch::new(self.socket.raw(), true, has_backlog && self.rings.is_none())
+    }
+
+    /// Asks for a wake-up when bytes come. False if some are there already.
+    pub fn wake_for_bytes(&self) -> bool {
+        self.rings.as_ref().is_none_or(|rings| rings.watch(true, false)) && self.unread().is_empty()
+    }
+
+    /// Takes back [`wake_for_bytes`](Self::wake_for_bytes), which saves the peer a system call.
+    pub fn stay_awake(&self) {
+        self.rings.iter().for_each(Rings::unwatch_bytes);
+    }
+
+    /// Asks for a wake-up when there is room. False if there is some already.
+    pub fn wake_for_room(&self) -> bool {
+        self.rings.as_ref().is_none_or(|rings| rings.room() == 0 && rings.watch(false, true))
+    }
+
+    /// Takes in what has come beside the shared queues: wake-ups, segments, and the peer's end.
+    pub fn answer_watch(&mut self) {
+        while self.rings.is_some() && !self.has_ended {
+            match self.socket.receive_with_file(&mut [0; 64]) {
+                Ok(None) => {}
+                Ok(Some(file)) => match Segment::open(&file) {
+                    Ok(segment) => _ = self.segments.insert(segment.number(), Arc::new(segment)),
+                    Err(cause) => tracing::warn!("cannot map a peer's memory: {cause}"),
+                },
+                Err(error) if is_not_yet(&error) => return,
+                Err(_) => self.has_ended = true,
+            }
+        }
+    }
+
+    /// Hands the peer a [`Lender`](crate::Lender)'s new segment. False if it cannot take one now.
+    pub fn offer(&self, segment: &OwnedFd) -> bool {
+        self.rings.is_some() && self.socket.send(&[IoSlice::new(&[0])], Some(segment)).is_ok()
+    }
+
+    /// The first `length` bytes of a segment that the peer has offered, and says that it has filled.
+    pub fn borrow(&mut self, number: u64, length: usize) -> Option<Lease> {
+        if !self.segments.contains_key(&number) {
+            self.answer_watch();
+        }
+        Lease::new(self.segments.get(&number)?.clone(), length)
+    }
+
+    /// Lets go of a segment that the peer will not use again. Leases on it stay good.
+    pub fn forget(&mut self, number: u64) {
+        self.answer_watch();
+        self.segments.remove(&number);
     }
 }
 

@@ -15,7 +15,7 @@ fn checked<T: PartialOrd + Default>(status: T) -> io::Result<T> {
     if status < T::default() { Err(io::Error::last_os_error()) } else { Ok(status) }
 }
 
-/// One bit for each descriptor that is a [`Socket`].
+/// One bit for each descriptor that is [`Uninherited`].
 static SOCKETS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
 
 /// A child that kept its parent's sockets open would hide the parent's death from its peers.
@@ -35,29 +35,65 @@ extern "C" fn disown_sockets() {
     }
 }
 
-/// A connected stream socket that never blocks, and that a forked child does not inherit.
-pub(crate) struct Socket(OwnedFd);
+/// Keeps a socket from forked children. It must be dropped before the socket is.
+pub(crate) struct Uninherited(RawFd);
 
-impl Socket {
-    pub(crate) fn new(socket: impl Into<OwnedFd>) -> Self {
-        static WATCH_FORKS: Once = Once::new();
-        // SAFETY: the handler is async-signal-safe.
-        let watch = || _ = unsafe { libc::pthread_atfork(None, None, Some(disown_sockets)) };
-        WATCH_FORKS.call_once(watch);
-        let socket = Self(socket.into());
-        if let Some((word, bit)) = socket.mark() {
+impl Uninherited {
+    pub(crate) fn new(socket: &impl AsRawFd) -> Self {
+        watch_forks();
+        let this = Self(socket.as_raw_fd());
+        if let Some((word, bit)) = this.mark() {
             word.fetch_or(bit, Ordering::Relaxed);
         }
-        socket
+        this
     }
 
     fn mark(&self) -> Option<(&'static AtomicU64, u64)> {
-        let number = self.raw() as usize;
+        let number = self.0 as usize;
         Some((SOCKETS.get(number / 64)?, 1 << (number % 64)))
+    }
+}
+
+impl Drop for Uninherited {
+    fn drop(&mut self) {
+        if let Some((word, bit)) = self.mark() {
+            word.fetch_and(!bit, Ordering::Relaxed);
+        }
+    }
+}
+
+static FORKS: AtomicU64 = AtomicU64::new(0);
+
+fn watch_forks() {
+    extern "C" fn count_fork() {
+        FORKS.fetch_add(1, Ordering::SeqCst);
+    }
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        // SAFETY: the handlers are async-signal-safe.
+        unsafe { libc::pthread_atfork(Some(count_fork), None, Some(disown_sockets)) };
+    });
+}
+
+/// A number that every fork after the first [`Socket`] changes, in the parent and in the child.
+pub(crate) fn forks() -> u64 {
+    FORKS.load(Ordering::SeqCst)
+}
+
+/// A connected stream socket that never blocks, and that a forked child does not inherit.
+pub(crate) struct Socket {
+    _mark: Uninherited,
+    descriptor: OwnedFd,
+}
+
+impl Socket {
+    pub(crate) fn new(socket: impl Into<OwnedFd>) -> Self {
+        let descriptor = socket.into();
+        Self { _mark: Uninherited::new(&descriptor), descriptor }
     }
 
     pub(crate) fn raw(&self) -> RawFd {
-        self.0.as_raw_fd()
+        self.descriptor.as_raw_fd()
     }
 
     /// Sends small writes at once, and gives up on a silent host after about half a minute.
@@ -109,30 +145,30 @@ impl Socket {
 
     /// Takes one byte and the file that was sent with it.
     pub(crate) fn receive_file(&self) -> io::Result<OwnedFd> {
-        let (mut byte, mut control) = (0_u8, [0_u64; 4]);
-        let mut part = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
-        // SAFETY: all zeros is a valid header, and it points only at the locals above. The kernel
-        // has installed any descriptor that it reports, and nothing else owns it.
+        let file = self.receive_with_file(&mut [0])?;
+        file.ok_or_else(|| io::Error::other("no file came with the message"))
+    }
+
+    /// Takes some bytes, and the file if one came with the last. The end of the stream is an error.
+    pub(crate) fn receive_with_file(&self, into: &mut [u8]) -> io::Result<Option<OwnedFd>> {
+        let mut control = [0_u64; 4];
+        let mut part = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+        // SAFETY: all zeros is a valid header, and it points only at the slice and the locals above.
+        // The kernel has installed any descriptor that it reports, and nothing else owns it.
         unsafe {
             let mut message: libc::msghdr = std::mem::zeroed();
             (message.msg_iov, message.msg_iovlen) = (&raw mut part, 1);
             message.msg_control = control.as_mut_ptr().cast();
             message.msg_controllen = libc::CMSG_LEN(size_of::<RawFd>() as _) as _;
             let flags = libc::MSG_DONTWAIT | libc::MSG_CMSG_CLOEXEC;
-            checked(libc::recvmsg(self.raw(), &mut message, flags))?;
+            if checked(libc::recvmsg(self.raw(), &mut message, flags))? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
             let header = libc::CMSG_FIRSTHDR(&message);
             if header.is_null() || (*header).cmsg_type != libc::SCM_RIGHTS {
-                return Err(io::Error::other("no file came with the message"));
+                return Ok(None);
             }
-            Ok(OwnedFd::from_raw_fd(libc::CMSG_DATA(header).cast::<RawFd>().read()))
-        }
-    }
-}
-
-impl Drop for Socket {
-    fn drop(&mut self) {
-        if let Some((word, bit)) = self.mark() {
-            word.fetch_and(!bit, Ordering::Relaxed);
+            Ok(Some(OwnedFd::from_raw_fd(libc::CMSG_DATA(header).cast::<RawFd>().read())))
         }
     }
 }
@@ -144,7 +180,7 @@ pub(crate) fn is_not_yet(error: &io::Error) -> bool {
 
 /// A descriptor, and what to wait for on it.
 #[repr(transparent)]
-pub(crate) struct Watch(libc::pollfd);
+pub struct Watch(libc::pollfd);
 
 impl Watch {
     pub(crate) fn new(fd: RawFd, read: bool, write: bool) -> Self {
@@ -152,13 +188,14 @@ impl Watch {
         Self(libc::pollfd { fd: if events == 0 { -1 } else { fd }, events, revents: 0 })
     }
 
-    pub(crate) fn has_fired(&self) -> bool {
+    /// Whether the last [`poll`] ended because of this.
+    pub fn has_fired(&self) -> bool {
         self.0.revents != 0
     }
 }
 
 /// Sleeps until a watch fires, a signal comes or the time is up.
-pub(crate) fn poll(watches: &mut [Watch], timeout: Duration) {
+pub fn poll(watches: &mut [Watch], timeout: Duration) {
     let milliseconds = timeout.as_micros().div_ceil(1000).min(c_int::MAX as u128) as c_int;
     // SAFETY: a watch is a `pollfd`. A failure reads as an early return, which callers expect.
     unsafe { libc::poll(watches.as_mut_ptr().cast(), watches.len() as _, milliseconds) };
@@ -183,12 +220,14 @@ impl Bell {
         unsafe { libc::eventfd_write(self.0.as_raw_fd(), 1) };
     }
 
-    pub(crate) fn silence(&self) {
+    /// Forgets that the bell has rung.
+    pub fn silence(&self) {
         // SAFETY: the descriptor is an eventfd.
         unsafe { libc::eventfd_read(self.0.as_raw_fd(), &mut 0) };
     }
 
-    pub(crate) fn watch(&self) -> Watch {
+    /// What [`poll`] needs in order to hear the bell.
+    pub fn watch(&self) -> Watch {
         Watch::new(self.0.as_raw_fd(), true, false)
     }
 }
@@ -210,6 +249,10 @@ pub(crate) fn memory_file(size: usize) -> io::Result<OwnedFd> {
     }
 }
 
+pub(crate) fn file_size(file: &OwnedFd) -> io::Result<usize> {
+    Ok(std::fs::File::from(file.try_clone()?).metadata()?.len() as usize)
+}
+
 /// How many processors the host has. A rank's own affinity says little: launchers pin each to one.
 pub fn processors() -> usize {
     // SAFETY: the call has no preconditions.
@@ -229,12 +272,14 @@ pub(crate) struct Mapping {
 
 // SAFETY: a mapping belongs to the process, not to a thread.
 unsafe impl Send for Mapping {}
+// SAFETY: it gives access to its memory only as a raw pointer.
+unsafe impl Sync for Mapping {}
 
 impl Mapping {
     /// Each range is an offset and a length, in whole pages. They may repeat.
     pub(crate) fn new(file: &OwnedFd, ranges: &[(usize, usize)]) -> io::Result<Self> {
-        let size = std::fs::File::from(file.try_clone()?).metadata()?.len();
-        if ranges.iter().any(|(offset, length)| (offset + length) as u64 > size) {
+        let size = file_size(file)?;
+        if ranges.iter().any(|(offset, length)| offset + length > size) {
             return Err(io::Error::other("the shared file is too short"));
         }
         let mapped = |address: *mut libc::c_void| match NonNull::new(address.cast::<u8>()) {

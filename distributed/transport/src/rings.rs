@@ -92,7 +92,7 @@ impl Rings {
         self.memory.start().wrapping_add(self.page + side * 2 * self.capacity + offset)
     }
 
-    fn room(&self) -> usize {
+    pub(crate) fn room(&self) -> usize {
         self.capacity.saturating_sub(self.written.wrapping_sub(self.peer_read) as usize)
     }
 
@@ -142,8 +142,12 @@ impl Rings {
             && (!room || self.queue(self.side).read.watch(self.peer_read))
     }
 
-    pub(crate) fn unwatch(&self) {
+    pub(crate) fn unwatch_bytes(&self) {
         self.queue(1 - self.side).written.is_watched.0.store(0, Ordering::Relaxed);
+    }
+
+    pub(crate) fn unwatch(&self) {
+        self.unwatch_bytes();
         self.queue(self.side).read.is_watched.0.store(0, Ordering::Relaxed);
     }
 }
