@@ -1,6 +1,7 @@
 """A small, fast runtime for StableHLO."""
 
 from ferrule import distributed as distributed
+from ferrule import rpc as rpc
 from ferrule._coordination import DistributedRuntimeClient as DistributedRuntimeClient
 from ferrule._coordination import DistributedRuntimeService as DistributedRuntimeService
 from ferrule._coordination import PreemptionSyncManager as PreemptionSyncManager

@@ -12,6 +12,7 @@ mod executable;
 mod group;
 mod held;
 mod pjrt;
+mod rpc;
 mod upload;
 mod view;
 
@@ -50,6 +51,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(held::collect_garbage, module)?)?;
     module.add_function(wrap_pyfunction!(pjrt::serve_pjrt_callbacks, module)?)?;
     group::register(module)?;
+    rpc::register(module)?;
     coordination::register(module)?;
     Ok(())
 }

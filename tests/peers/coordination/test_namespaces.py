@@ -109,3 +109,21 @@ def test_initialize_on_two_hosts_binds_beyond_loopback_with_the_secret(hosts, jo
     for node in nodes:
         node.tell()
     assert [node.finish() for node in nodes] == [[], []] and nodes[0].errors == ""
+
+
+def test_rpc_between_two_hosts(hosts, jobs):
+    source = """
+        import os, numpy as np
+        from ferrule import rpc
+        rank = int(os.environ["RANK"])
+        rpc.init_rpc(f"worker{rank}")
+        rref = rpc.remote((rank + 1) % 3, np.ones, (1 << 20,))
+        print(rpc.rpc_sync((rank + 2) % 3, rpc.RRef.to_here, (rref,)).sum())
+        rpc.shutdown()
+    """
+    shared = {"WORLD_SIZE": "3", "MASTER_ADDR": NEAR, "MASTER_PORT": "29500", "FERRULE_TOKEN": "s"}
+    workers = [
+        jobs.run(*host, sys.executable, jobs.script(source), env={**shared, "RANK": str(rank)})
+        for rank, host in enumerate([hosts.near, hosts.far, hosts.far])
+    ]
+    assert [(worker.finish(), worker.errors) for worker in workers] == [(["1048576.0"], "")] * 3

@@ -2,7 +2,7 @@
 
 mod devices;
 mod operand;
-mod setup;
+pub mod setup;
 
 use std::time::{Duration, Instant};
 

@@ -1,0 +1,93 @@
+"""How NumPy arrays, JAX arrays and Ferrule's own objects travel."""
+
+import functools
+import importlib
+import sys
+from typing import Any
+
+import numpy as np
+
+from ferrule import _native
+from ferrule.rpc._pickling import Packer, Reducer, incoming
+from ferrule.rpc._rref import RRef
+
+Array = np.ndarray[Any, Any]
+
+
+def find_reducer(kind: type) -> Reducer | None:
+    if kind is np.ndarray:
+        return _reduce_numpy
+    if kind is _native.Buffer:
+        return _reduce_buffer
+    if issubclass(kind, RRef):
+        return lambda packer, rref: rref._reduce_for(packer)
+    jax = sys.modules.get("jax")
+    is_jax = jax is not None and kind.__module__.startswith("jaxlib")
+    return _reduce_jax if is_jax and hasattr(kind, "addressable_shards") else None
+
+
+def _reduce_numpy(packer: Packer, array: Array) -> Any:
+    dtype, flags = array.dtype, array.flags
+    if dtype.hasobject or not array.nbytes:
+        return NotImplemented
+    if flags.c_contiguous or flags.f_contiguous:
+        index = packer.attach(array)
+    else:
+        blob, index = packer.stage(array.nbytes)
+        np.ndarray(array.shape, dtype, blob)[...] = array
+    order = "F" if flags.f_contiguous and not flags.c_contiguous else "C"
+    # A name is far quicker to pickle than a dtype, and says all about the plain ones.
+    is_plain = dtype.isbuiltin == 1 and dtype.kind in "biufc"
+    return _rebuild_numpy, (index, array.shape, dtype.char if is_plain else dtype, order)
+
+
+def _rebuild_numpy(index: int, shape: tuple[int, ...], dtype: Any, order: Any) -> Array:
+    return np.ndarray(shape, dtype, incoming.message[0][index], order=order)
+
+
+def _device_name(platform: str, index: int) -> str:
+    name = f"{'cuda' if platform == 'gpu' else platform}:{index}"
+    return "cpu" if name == "cpu:0" else name
+
+
+def _pick(devices: list[Any], name: str) -> Any:
+    index = int(name.partition(":")[2] or 0)
+    if index >= len(devices):
+        raise RuntimeError(f"the device map names {name}, but this worker has {len(devices)} such")
+    return devices[index]
+
+
+def _reduce_buffer(packer: Packer, buffer: _native.Buffer) -> Any:
+    device = buffer.device()
+    index = [each.id for each in device.client.local_devices()].index(device.id)
+    platform = "cpu" if device.platform == "interpreter" else device.platform
+    target = packer.place(_device_name(platform, index))
+    return _rebuild_buffer, (buffer.to_py(), target)
+
+
+def _rebuild_buffer(array: Array, target: str) -> _native.Buffer:
+    client = _native.default_client() if target.startswith("cpu") else _gpu_client()
+    return client.buffer_from_pyval(array, _pick(client.local_devices(), target))
+
+
+@functools.cache
+def _gpu_client() -> Any:
+    return sys.modules["ferrule"].get_gpu_client()
+
+
+def _reduce_jax(packer: Packer, array: Any) -> Any:
+    first = min(array.devices(), key=lambda device: device.id)
+    index = sys.modules["jax"].local_devices(backend=first.client).index(first)
+    target = packer.place(_device_name(first.platform, index))
+    return _rebuild_jax, (np.asarray(array), target, array.weak_type)
+
+
+def _rebuild_jax(array: Array, target: str, is_weak: bool) -> Any:
+    jax = importlib.import_module("jax")
+    device = _pick(jax.local_devices(backend=target.partition(":")[0]), target)
+    # Only a Python scalar makes a weak type. An array on the default device is left free to move.
+    source = array.item() if is_weak and array.ndim == 0 else array
+    result = jax.device_put(source, None if device == jax.local_devices()[0] else device)
+    if result.dtype != array.dtype and not is_weak:
+        raise RuntimeError(f"a JAX array of {array.dtype} needs jax_enable_x64 on its receiver too")
+    return result

@@ -1,0 +1,206 @@
+"""The backward pass across workers. Only a process with torch imports this.
+
+Each tensor that crosses in a context is a *send* on one worker and a *receipt* on the other. A pass
+first walks the graph from the roots, across workers, and counts for each receipt the sends that
+reach it. Then gradients flow: a receipt passes its sum on when the last of those has reported, so
+each crossing carries one gradient, once.
+"""
+
+import secrets
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch.autograd.graph import GradientEdge, get_gradient_edge
+
+from ferrule.rpc import _state
+from ferrule.rpc._contexts import Context
+from ferrule.rpc._pickling import Packer
+
+Link = tuple[int, int, int]
+"""A context, a sender, and the sender's key for the tensor."""
+Node = Any
+
+
+class _Send(NamedTuple):
+    edge: GradientEdge
+    device: torch.device
+
+
+class _Receipt(NamedTuple):
+    sender: int
+    key: int
+
+
+@dataclass
+class _Pass:
+    reach: dict[int, list[Node]] = field(default_factory=dict)
+    """For each send that has yet to run, the receipts and leaves that it depends on."""
+    awaited: Counter[Node] = field(default_factory=Counter)
+    sums: dict[Node, torch.Tensor] = field(default_factory=dict)
+
+
+class _Arrival(torch.autograd.Function):  # type: ignore[misc]
+    """Makes a tensor the result of an op, which unlike a leaf may be changed in place."""
+
+    @staticmethod
+    def forward(_: Any, anchor: torch.Tensor, boxed: list[torch.Tensor]) -> torch.Tensor:
+        return boxed[0]
+
+    @staticmethod
+    def backward(*_: Any) -> None:
+        raise RuntimeError(
+            "this tensor came from another worker, so its gradient needs "
+            "ferrule.rpc.autograd.backward"
+        )
+
+
+_ANCHOR = torch.empty(0, device="cpu", requires_grad=True)
+
+
+def _add_send(context: Context, tensor: torch.Tensor) -> int:
+    key = next(context.keys)
+    with torch.enable_grad():
+        context.sends[key] = _Send(get_gradient_edge(tensor), tensor.device)
+    return key
+
+
+def record_send(packer: Packer, tensor: torch.Tensor) -> Link | None:
+    context = packer.context
+    if context is None or context.is_released or not tensor.requires_grad:
+        return None
+    return context.id, packer.agent.id, _add_send(context, tensor)
+
+
+def receive(
+    data: torch.Tensor, is_parameter: bool, requires_grad: bool, link: Link | None
+) -> torch.Tensor:
+    context = None if link is None else _state.require_agent().contexts.join(link[0])
+    with torch.enable_grad():
+        if is_parameter:
+            # It stays a leaf, or no optimizer would take it.
+            tensor = torch.nn.Parameter(data, requires_grad)
+        elif context is None or context.is_released:
+            tensor = data.requires_grad_()
+        else:
+            tensor = _Arrival.apply(_ANCHOR, [data])
+        if link is not None and context is not None:
+            context.receipts[get_gradient_edge(tensor).node] = _Receipt(*link[1:])
+    return tensor
+
+
+def backward(context: Context, roots: Sequence[torch.Tensor]) -> None:
+    if not roots:
+        raise RuntimeError("backward needs at least one root")
+    for root in roots:
+        if not isinstance(root, torch.Tensor):
+            raise TypeError(f"a root must be a tensor, not {type(root).__name__}")
+        if not root.requires_grad:
+            raise RuntimeError("a root of backward does not require gradients")
+        if root.numel() != 1:
+            raise RuntimeError(f"a root of backward must be a scalar, not {tuple(root.shape)}")
+    number = secrets.randbits(63)
+    seeds = {_add_send(context, root): torch.ones_like(root) for root in roots}
+    try:
+        _explore(context.id, number, seeds)
+        _propagate(context.id, number, seeds)
+    finally:
+        for key in seeds:
+            del context.sends[key]
+
+
+def _ends(context: Context, start: Node) -> list[Node]:
+    """The receipts and leaves behind a node."""
+    ends, seen, stack = [], {start}, [start]
+    while stack:
+        node = stack.pop()
+        if node in context.receipts or hasattr(node, "variable"):
+            ends.append(node)
+            continue
+        if isinstance(node, _Arrival._backward_cls):
+            raise RuntimeError(
+                "the result depends on a tensor that arrived in another autograd context; "
+                "detach it, or send it again"
+            )
+        for parent, _ in node.next_functions:
+            if parent is not None and parent not in seen:
+                seen.add(parent)
+                stack.append(parent)
+    return ends
+
+
+def _explore(context_id: int, number: int, keys: Iterable[int]) -> None:
+    context = _state.require_agent().contexts.get(context_id)
+    reach = {key: _ends(context, context.sends[key].edge.node) for key in keys}
+    further: dict[int, list[int]] = defaultdict(list)
+    with context.lock:
+        state = context.passes.setdefault(number, _Pass())
+        state.reach.update(reach)
+        for node in (node for ends in reach.values() for node in ends if node in context.receipts):
+            if not state.awaited[node]:
+                sender, key = context.receipts[node]
+                further[sender].append(key)
+            state.awaited[node] += 1
+    _on_senders(_explore, context_id, number, further)
+
+
+def _propagate(context_id: int, number: int, gradients: dict[int, torch.Tensor | None]) -> None:
+    context = _state.require_agent().contexts.get(context_id)
+    state = context.passes[number]
+    found = _differentiate(context, state, gradients)
+    complete: dict[int, dict[int, torch.Tensor | None]] = defaultdict(dict)
+    with context.lock:
+        for node, gradient in found.items():
+            if node in context.receipts:
+                state.sums[node] = _sum(state.sums.get(node), gradient)
+            if hasattr(node, "variable"):
+                # torch gives the same tensor, or a broadcast one, to several leaves.
+                earlier = context.gradients.get(node.variable)
+                total = gradient.clone() if earlier is None else _sum(earlier, gradient)
+                context.gradients[node.variable] = total
+        for node in (node for key in gradients for node in state.reach.pop(key)):
+            if node in context.receipts:
+                state.awaited[node] -= 1
+                if not state.awaited[node]:
+                    sender, key = context.receipts[node]
+                    total = state.sums.pop(node, None)
+                    # No device map need lead this way.
+                    complete[sender][key] = None if total is None else total.cpu()
+        if not state.reach:
+            del context.passes[number]
+    _on_senders(_propagate, context_id, number, complete)
+
+
+def _differentiate(
+    context: Context, state: _Pass, gradients: dict[int, torch.Tensor | None]
+) -> dict[Node, torch.Tensor]:
+    given = {key: gradient for key, gradient in gradients.items() if gradient is not None}
+    ends = list(dict.fromkeys(node for key in given for node in state.reach[key]))
+    if not ends:
+        return {}
+    # Another send may need the same part of the graph later.
+    found = torch.autograd.grad(
+        [context.sends[key].edge for key in given],
+        [GradientEdge(node, 0) for node in ends],
+        [gradient.to(context.sends[key].device) for key, gradient in given.items()],
+        retain_graph=True,
+        allow_unused=True,
+    )
+    return {node: it for node, it in zip(ends, found, strict=True) if it is not None}
+
+
+def _sum(total: torch.Tensor | None, addend: torch.Tensor) -> torch.Tensor:
+    if total is None:
+        return addend
+    return addend + total if total.is_sparse else total + addend
+
+
+def _on_senders(
+    step: Callable[..., None], context_id: int, number: int, work: dict[int, Any]
+) -> None:
+    agent = _state.require_agent()
+    futures = [agent.call_async(to, step, (context_id, number, it)) for to, it in work.items()]
+    for future in futures:
+        future.wait()
