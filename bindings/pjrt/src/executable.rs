@@ -93,7 +93,9 @@ impl Executable {
         let shardings = inner.shardings()?;
         let side = |shapes: Vec<Shape>, ports: &[Port], shardings: Option<&Vec<Sharding>>| {
             let encoded = (0..ports.len()).map(|at| encode_sharding(shardings.map(|all| &all[at])));
-            Side::new(&shapes, ports, (inner.num_partitions() > 1).then(|| encoded.collect()))
+            // jaxlib refuses an empty list of shardings.
+            let is_stated = inner.num_partitions() > 1 && !ports.is_empty();
+            Side::new(&shapes, ports, is_stated.then(|| encoded.collect()))
         };
         let shardings = shardings.as_deref();
         Ok(Self {
