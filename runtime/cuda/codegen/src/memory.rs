@@ -38,13 +38,17 @@ impl Pointer {
         Self { place: Place { offset, ..self.place }, shifts: self.shifts.clone() }
     }
 
-    /// The largest power of two, up to [`ALIGNMENT`], that divides this address plus any multiples
-    /// of `steps`.
+    /// The [`alignment`] of this address.
     pub fn alignment(&self, steps: impl IntoIterator<Item = isize>) -> usize {
-        let steps = self.shifts.iter().map(|shift| shift.stride).chain(steps);
-        let bits = steps.fold(self.place.offset | ALIGNMENT, |bits, step| bits | step as usize);
-        1 << bits.trailing_zeros()
+        alignment(self.place.offset, &self.shifts, steps)
     }
+}
+
+/// The largest power of two, up to [`ALIGNMENT`], that divides an offset after any shifts and any
+/// number of `steps`.
+pub fn alignment(offset: usize, shifts: &[Shift], steps: impl IntoIterator<Item = isize>) -> usize {
+    let steps = shifts.iter().map(|shift| shift.stride).chain(steps);
+    1 << steps.fold(offset | ALIGNMENT, |bits, step| bits | step as usize).trailing_zeros()
 }
 
 /// A dense tensor.

@@ -4,7 +4,7 @@
 //! kernel, the host need not wait to learn which way it goes.
 
 use crate::c::{Code, MOST_ARGUMENTS, SHARED_BYTES, THREADS, emit, open};
-use crate::memory::{Places, Pointer};
+use crate::memory::{Places, alignment};
 use crate::work::{Launch, Work};
 use crate::{Place, Step};
 
@@ -44,7 +44,7 @@ impl<'w> Phase<'w> {
 }
 
 fn copy(from: Place, to: Place, bytes: usize) -> Launch {
-    let width = Pointer::from(from).alignment([(to.offset | bytes) as isize, 8]);
+    let width = alignment(from.offset | to.offset | bytes, &[], [8]);
     let (mut code, count, bits) = (Code::default(), bytes / width, 8 * width);
     let (from, to) = (code.argument(from), code.argument(to));
     emit!(code, "if (t < {count}) ((u{bits}*){to})[t] = ((u{bits}*){from})[t];");

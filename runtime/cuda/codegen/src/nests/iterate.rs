@@ -1,11 +1,11 @@
 //! The statements of one iteration, or of a few neighbours whose accesses are one instruction.
 
-use ferrule_compiler::scalar::{Cast, Lane};
+use ferrule_compiler::scalar::Cast;
 
 use super::{Home, Loops, Sink, Stream};
 use crate::ALIGNMENT;
 use crate::c::{Code, Value, binary, cast, constant, emit, lane_type, position};
-use crate::memory::Pointer;
+use crate::memory::alignment;
 
 /// Fewer iterations than this finish soonest with a thread for each.
 pub const FEWEST_VECTORIZED: usize = 16 << 10;
@@ -58,15 +58,12 @@ impl Stream {
     fn is_packed(&self, Vector { axis, width }: Vector) -> bool {
         let others = self.strides.iter().enumerate().filter(|&(other, _)| other != axis);
         let steps = others.map(|(_, &stride)| stride);
-        let alignment = match &self.home {
+        let aligned = match &self.home {
             Home::Global(pointer) => pointer.moved(self.offset).alignment(steps),
-            Home::Shared(_, shifts) => {
-                let place = crate::Place { base: crate::Base::Temp, offset: self.offset as usize };
-                Pointer { place, shifts: shifts.clone() }.alignment(steps)
-            }
+            Home::Shared(_, shifts) => alignment(self.offset as usize, shifts, steps),
             Home::Counting(_) => return false,
         };
-        width > 1 && self.strides[axis] == self.width as isize && alignment >= width * self.width
+        width > 1 && self.strides[axis] == self.width as isize && aligned >= width * self.width
     }
 }
 
@@ -229,9 +226,4 @@ impl Loops {
             }
         }
     }
-}
-
-/// The bytes of a lane that is not `Bool`.
-pub fn lane_bytes(lane: Lane) -> usize {
-    lane.bits() as usize / 8
 }

@@ -172,7 +172,11 @@ impl Loops {
     /// Orders the loops as a stream with these strides lies in memory, and merges what it can.
     fn follow(&mut self, strides: &[isize]) {
         let mut order: Vec<_> = (0..strides.len()).filter(|&n| self.extents[n] != 1).collect();
-        order.sort_by_key(|&axis| (strides[axis] != 0, Reverse(strides[axis].unsigned_abs())));
+        // Where windows overlap, neighbouring threads take neighbouring windows.
+        let (kept, _) = self.kept_and_reduced(0..strides.len());
+        order.sort_by_key(|axis| {
+            (strides[*axis] != 0, Reverse(strides[*axis].unsigned_abs()), kept.contains(axis))
+        });
         let (mut extents, mut inner_axes) = (Vec::<usize>::new(), Vec::<usize>::new());
         for axis in order {
             let extent = self.extents[axis];

@@ -5,7 +5,7 @@ use ferrule_compiler::plan::Reduction;
 use ferrule_compiler::scalar::Scalar;
 use ferrule_ir::ElementType;
 
-use super::iterate::{FEWEST_VECTORIZED, Totals, Vector, lane_bytes};
+use super::iterate::{FEWEST_VECTORIZED, Totals, Vector};
 use super::{Home, Loops, Sink, Stream};
 use crate::c::{BUSY_THREADS, Code, THREADS, WARP, binary, emit, lane_type, open};
 use crate::compile::{Compiler, block_for};
@@ -26,11 +26,8 @@ pub struct Team {
 impl Team {
     /// For `rows` totals, each over `steps` neighbouring vectors.
     pub fn for_rows(rows: usize, steps: usize) -> Self {
-        let wanted = (2 * BUSY_THREADS / rows).min(steps / STEPS_EACH).next_power_of_two();
-        let lanes = match steps {
-            ..=STEPS_EACH => 1,
-            _ => wanted.clamp(WARP, THREADS).min(steps.next_power_of_two()),
-        };
+        let wanted = (2 * BUSY_THREADS / rows).clamp(WARP, THREADS);
+        let lanes = wanted.min(steps.div_ceil(STEPS_EACH)).next_power_of_two();
         Self { lanes, spacing: 1 }
     }
 
@@ -77,7 +74,11 @@ impl Loops {
 
         let (warps, slots) = (span / WARP, THREADS / WARP * spacing);
         let arrays = self.reductions().map(|(_, Reduction { monoid, .. })| {
-            code.shared_items(lane_type(monoid.lane), lane_bytes(monoid.lane), width * slots)
+            code.shared_items(
+                lane_type(monoid.lane),
+                monoid.lane.bits() as usize / 8,
+                width * slots,
+            )
         });
         let arrays: Vec<_> = arrays.collect();
         let slot = |n: usize, warp: &str| {
@@ -158,7 +159,7 @@ impl Compiler<'_> {
         let kept_extents = kept.iter().map(|&axis| first.extents[axis]);
         let mut loops = Loops::new(&[splits].into_iter().chain(kept_extents).collect::<Vec<_>>());
         for (sink, Reduction { monoid, .. }) in first.reductions() {
-            let (lane, width) = (monoid.lane, lane_bytes(monoid.lane));
+            let (lane, width) = (monoid.lane, monoid.lane.bits() as usize / 8);
             let words = if width == 4 { ElementType::U32 } else { ElementType::U64 };
             let partials = self.places.scratch(words, &loops.extents);
             let strides = partials.strides().iter().map(|stride| stride * width as isize).collect();

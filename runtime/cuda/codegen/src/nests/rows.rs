@@ -1,7 +1,7 @@
 //! A group of nests as one kernel, in which a team of threads takes each row through all of them.
 //! What passes between the nests stays in shared memory.
 
-use ferrule_compiler::plan::{BufferId, Nest, Rows, Step};
+use ferrule_compiler::plan::{Access, BufferId, Nest, Rows, Step};
 use ferrule_core::Result;
 
 use super::iterate::{FEWEST_VECTORIZED, Vector};
@@ -98,7 +98,7 @@ fn suits_a_team(nest: &Nest, rows: usize) -> bool {
     let count = nest.space.count();
     let reduced = nest.sinks.iter().filter(|sink| sink.reduction.is_some());
     let mut totals = reduced.map(|sink| sink.access.layout.distinct());
-    let is_transposed = |load: &ferrule_compiler::plan::Access| {
+    let is_transposed = |load: &Access| {
         let last = load.layout.axes().last().map_or(0, |axis| axis.stride.unsigned_abs());
         count > rows && load.layout.distinct() == count && last > 8 * load.width
     };

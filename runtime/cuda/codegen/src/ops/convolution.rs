@@ -12,6 +12,9 @@ use crate::memory::Tensor;
 /// About the most scratch for the copy of the windows that cuBLASLt needs.
 const WINDOWS_BYTES: usize = 256 << 20;
 
+/// This bounds the time to compile.
+const MOST_PARTS: usize = 1024;
+
 /// A spatial axis of the padded input.
 #[derive(Clone, Copy)]
 struct Padded {
@@ -82,14 +85,26 @@ impl Compiler<'_> {
             }
         }
 
-        let sizes = [Role::Batch, Role::Row, Role::Depth].map(|role| product.size(role));
-        let bytes = sizes.into_iter().fold(input.element().size(), usize::saturating_mul);
-        let parts = if features > 1 { bytes.div_ceil(WINDOWS_BYTES).max(1) } else { 1 };
-        let (each, scratch_end) = (batch.div_ceil(parts), self.places.scratch_end);
-        for first in (0..batch).step_by(each) {
-            let mut part = product.clone();
-            part.extents[0] = each.min(batch - first);
-            (part.lhs, part.result) = (part.lhs.advanced(0, first), part.result.advanced(0, first));
+        self.contract_in_parts(&product);
+    }
+
+    /// Takes a few rows at a time, if a copy of all the windows would be too large.
+    fn contract_in_parts(&mut self, whole: &Contraction) {
+        let sizes = [Role::Batch, Role::Row, Role::Depth].map(|role| whole.size(role));
+        let bytes = sizes.into_iter().fold(whole.lhs.element.size(), usize::saturating_mul);
+        let (parts, rows) = (bytes.div_ceil(WINDOWS_BYTES), whole.axes(Role::Row));
+        let longest = rows.iter().copied().max_by_key(|&axis| whole.extents[axis]);
+        let axis = rows.iter().copied().find(|&axis| whole.extents[axis] >= parts).or(longest);
+        let Some(axis) = axis.filter(|_| parts > 1 && whole.size(Role::Column) > 1) else {
+            return self.contract(whole.clone());
+        };
+        let (extent, scratch_end) = (whole.extents[axis], self.places.scratch_end);
+        let each = extent.div_ceil(parts.min(MOST_PARTS));
+        for first in (0..extent).step_by(each) {
+            let mut part = whole.clone();
+            part.extents[axis] = each.min(extent - first);
+            part.lhs = part.lhs.advanced(axis, first);
+            part.result = part.result.advanced(axis, first);
             self.contract(part);
             self.places.scratch_end = scratch_end;
         }

@@ -161,7 +161,7 @@ impl Compiler<'_> {
         }
     }
 
-    /// The table whose entry `n` is `exp(-iπ angle(n) / divisor)`, worked out in f64.
+    /// The table whose entry `n` is `exp(-iπ angle(n, count) / count)`, worked out in f64.
     fn roots(
         &mut self,
         element: ElementType,

@@ -12,6 +12,14 @@ use crate::nests::Loops;
 /// The most multiply-adds in a product of two matrices that are too small to be tiled.
 const TINY: usize = 512;
 
+/// A block's threads are a square of this side, and each has a square of sums of the side `EACH`.
+const SIDE: usize = THREADS.isqrt();
+const EACH: usize = 4;
+const TILE: usize = SIDE * EACH;
+
+/// The terms of each sum that a block has in shared memory at a time.
+const STEP: usize = 16;
+
 /// What a loop of a [`Contraction`] is to it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -214,11 +222,3 @@ impl Compiler<'_> {
         self.launch(code, batch * down * along, THREADS);
     }
 }
-
-/// A block's threads are a square of this side, and each has a square of sums of the side `EACH`.
-const SIDE: usize = THREADS.isqrt();
-const EACH: usize = 4;
-const TILE: usize = SIDE * EACH;
-
-/// The terms of each sum that a block has in shared memory at a time.
-const STEP: usize = 16;

@@ -157,7 +157,7 @@ impl Compiler<'_> {
         let (lines, length, nowhere) =
             (count(&batching), count(&scatter.meeting), scatter.results[0].count());
         let key = if u32::try_from(nowhere).is_ok() { ElementType::U32 } else { ElementType::U64 };
-        let [keys, order] = self.sort_keys(lines, length, key, nowhere, &|code, line, item| {
+        let [keys, order] = self.sort_keys(lines, length, key, &|code, line, item| {
             code.reach(nowhere);
             let item = code.index(format_args!("{line} * {length} + {item}"));
             let (start, fits) =

@@ -134,14 +134,13 @@ impl Compiler<'_> {
         self.sort_lines(&sorting, lines.length, k, &load, &storing(results, lines.with_length(k)));
     }
 
-    /// Sorts lines of the unsigned integers that `key` gives, none above `greatest`.
+    /// Sorts lines of the unsigned integers that `key` gives.
     /// Returns them and their first positions.
     pub(super) fn sort_keys(
         &mut self,
         lines: usize,
         length: usize,
         element: ElementType,
-        _greatest: usize,
         key: &dyn Fn(&mut Code, &str, &str) -> String,
     ) -> [Tensor; 2] {
         let precedes = |_: &mut Code, x: &[Value], y: &[Value]| {
