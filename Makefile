@@ -22,6 +22,12 @@ test-rust:
 test-python: .venv/.ferrule .venv/.requirements
 	.venv/bin/python -m pytest tests/python
 
+# Real NVRTC compiles the kernels that `test` and `test-peers` have generated. It needs no GPU.
+.PHONY: test-nvrtc
+test-nvrtc: .venv-peers/.requirements
+	FERRULE_CUDA_PATH=$$(echo $(CURDIR)/.venv-peers/lib/*/site-packages/nvidia/cu13/lib) \
+		cargo test --locked --workspace --exclude ferrule-python --test nvrtc -- --nocapture
+
 # Set FERRULE_TEST_PYTHON312 to a Python with tests/peers/requirements-py312.txt to test that JAX too.
 test-peers: .venv-peers/.ferrule .venv-peers/.requirements
 	JAX_PLATFORMS=cpu .venv-peers/bin/python -m pytest tests/peers

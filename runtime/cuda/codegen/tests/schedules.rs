@@ -93,7 +93,8 @@ fn steps_that_are_alike_share_a_kernel() {
             {to} = stablehlo.tanh {to}_p : $X\n"
         )
     };
-    let body = [layer("%x", "%a"), layer("%a", "%b"), layer("%b", "%c"), layer("%c", "%y")].concat();
+    let body =
+        [layer("%x", "%a"), layer("%a", "%b"), layer("%b", "%c"), layer("%c", "%y")].concat();
     let Schedule { steps, kernels, .. } = schedule("256x256xf32", "256x256xf32", &body);
     // One of the two works in place.
     assert_eq!((steps.len(), kernels.len()), (8, 2));

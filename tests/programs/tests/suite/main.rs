@@ -3,6 +3,7 @@
 mod cpu;
 mod every_type;
 mod expansion;
+mod gpu;
 mod interpreter;
 mod reach;
 mod special_functions;
