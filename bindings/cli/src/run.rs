@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use ferrule::{
-    Buffer, Code, CompileOptions, CpuOptions, Element, ElementType, Error, Executable, HostBuffer,
-    HostBufferSemantics, Result,
+    Buffer, Client, Code, CompileOptions, CpuOptions, Element, ElementType, Error, Executable,
+    GpuOptions, HostBuffer, HostBufferSemantics, Result,
 };
 
 use crate::{npy, print_line};
@@ -29,6 +29,30 @@ pub(crate) struct Arguments {
     /// Also time the compiler, and runs for a second.
     #[arg(long)]
     bench: bool,
+    /// The back end to run it on.
+    #[arg(long, value_enum, default_value_t = Backend::Cpu)]
+    client: Backend,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Backend {
+    Cpu,
+    Gpu,
+    Interpreter,
+}
+
+impl Backend {
+    fn client(self) -> Result<Client> {
+        match self {
+            Self::Cpu => ferrule::get_cpu_client(&CpuOptions::default()),
+            Self::Gpu => {
+                let mut options = GpuOptions::default();
+                (options.allowed_devices, options.allocator.preallocate) = (Some(vec![0]), false);
+                ferrule::get_gpu_client(&options)
+            }
+            Self::Interpreter => Ok(ferrule::get_interpreter_client()),
+        }
+    }
 }
 
 fn about(path: &Path) -> impl Fn(Error) -> Error {
@@ -48,7 +72,7 @@ fn about_file(path: &Path) -> impl Fn(io::Error) -> Error {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
-    let client = ferrule::get_cpu_client(&CpuOptions::default())?;
+    let client = arguments.client.client()?;
     let text = fs::read(&arguments.program).map_err(about_file(&arguments.program))?;
     let start = Instant::now();
     let executable =

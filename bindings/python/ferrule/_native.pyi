@@ -13,6 +13,7 @@ from ferrule._stores import Store
 from ferrule._types import (
     CompiledMemoryStats,
     CompileOptions,
+    GpuAllocatorConfig,
     HloModule,
     HostBufferSemantics,
     ShardedToken,
@@ -70,7 +71,6 @@ class Client:
         host_callbacks: Sequence[object] = ...,
     ) -> Executable: ...
 
-@final
 class Device:
     @property
     def id(self) -> int: ...
@@ -89,6 +89,9 @@ class Device:
     def live_buffers(self) -> list[Buffer]: ...
     def memory_stats(self) -> dict[str, int]: ...
     def __getattr__(self, name: str, /) -> int | str: ...
+
+@final
+class GpuDevice(Device): ...
 
 @final
 class Buffer:
@@ -131,6 +134,8 @@ class Buffer:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any: ...
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
     def __dlpack_device__(self) -> tuple[int, int]: ...
 
 @final
@@ -173,6 +178,17 @@ def get_cpu_client(
     node_id: int | None = None,
     num_nodes: int | None = None,
     collective_timeout: float | timedelta | None = None,
+) -> Client: ...
+def get_gpu_client(
+    asynchronous: bool = True,
+    allocator_config: GpuAllocatorConfig | None = None,
+    distributed_client: DistributedRuntimeClient | None = None,
+    node_id: int | None = None,
+    allowed_devices: Iterable[int] | None = None,
+    platform_name: str | None = None,
+    *,
+    num_nodes: int | None = None,
+    collective_timeout: float | None = None,
 ) -> Client: ...
 def get_interpreter_client(*, num_devices: int = 1) -> Client: ...
 def from_dlpack(x: object, *, client: Client | None = None, copy: bool | None = None) -> Buffer: ...

@@ -63,6 +63,29 @@ class HostBufferSemantics(enum.IntEnum):
 
 
 @dataclass(slots=True, kw_only=True)
+class GpuAllocatorConfig:
+    """How a GPU's memory is handed out."""
+
+    class Kind(enum.IntEnum):
+        """An allocator."""
+
+        DEFAULT = 0
+        """The same as ``BFC``."""
+        PLATFORM = 1
+        """Asks the driver for each buffer and gives each back. It is slow, and holds the least."""
+        BFC = 2
+        """Cuts buffers from large regions, by best fit, and joins free neighbours."""
+        CUDA_ASYNC = 3
+        """The driver's own stream-ordered pool."""
+
+    kind: Kind = Kind.DEFAULT
+    memory_fraction: float = 0.75
+    """The most that the client may use, as a share of what is free when it is made."""
+    preallocate: bool = True
+    """Whether it takes all of that at once, and keeps it. ``PLATFORM`` never does."""
+
+
+@dataclass(slots=True, kw_only=True)
 class CompileOptions:
     """The choices that go with a program."""
 

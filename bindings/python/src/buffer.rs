@@ -8,7 +8,7 @@ use ferrule::{Buffer, Error, HostBufferSemantics};
 use numpy::PyArrayDescr;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyDict, PyTuple};
 
 use crate::blocking::call;
 use crate::client::{PyClient, default_client};
@@ -197,6 +197,7 @@ impl PyBuffer {
     }
 
     /// Wait for the elements and lend them, read-only, in a capsule; or give a writable copy.
+    /// On a GPU, the consumer's `stream` does the waiting if one is given.
     #[pyo3(signature = (*, stream=None, max_version=None, dl_device=None, copy=None))]
     fn __dlpack__<'py>(
         &self,
@@ -208,15 +209,37 @@ impl PyBuffer {
     ) -> PyResult<Bound<'py, PyAny>> {
         let refuse = |why| Err(exchange_exception(Error::invalid_argument(why)));
         let own = self.__dlpack_device__()?;
+        let is_on_gpu = ferrule::dlpack::is_cuda(own.0);
         if let Some(other) = dl_device.filter(|&other| other != own) {
-            return refuse(format!("the buffer is on the DLPack device {own:?}, not {other:?}"));
+            let host = default_client(py)?.get().client.default_device();
+            if copy == Some(false) || ferrule::dlpack::device_of(&host) != Ok(other) {
+                return refuse(format!(
+                    "the buffer is on the DLPack device {own:?}, not {other:?}"
+                ));
+            }
+            let moved = call(py, || self.buffer.copy_to_device(&host))?;
+            return dlpack::export(py, &moved, max_version, Ownership::Copy, None);
         }
-        // -1 asks for no synchronization, which a ready buffer needs none of.
-        if let Some(stream) = stream.filter(|&stream| stream != -1) {
-            return refuse(format!("host memory has no stream {stream}; pass stream=None"));
-        }
+        let stream = match stream {
+            // -1 asks for no synchronization, which a ready buffer needs none of.
+            None | Some(-1) => None,
+            Some(stream @ 1..) if is_on_gpu => Some(stream as usize),
+            Some(stream) if is_on_gpu => {
+                return refuse(format!("{stream} names no CUDA stream; the default one is 1"));
+            }
+            Some(stream) => {
+                return refuse(format!("host memory has no stream {stream}; pass stream=None"));
+            }
+        };
         let ownership = if copy == Some(true) { Ownership::Copy } else { Ownership::Share };
-        dlpack::export(py, &self.buffer, max_version, ownership)
+        dlpack::export(py, &self.buffer, max_version, ownership, stream)
+    }
+
+    /// Where a GPU's buffer is, read-only, for CuPy and Numba. It waits for the elements, and holds
+    /// until the buffer is deleted or donated.
+    #[getter]
+    fn __cuda_array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        crate::gpu::cuda_array_interface(py, &self.buffer)
     }
 
     fn __dlpack_device__(&self) -> PyResult<(u32, i32)> {

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use ferrule::{Client, CompileOptions, CpuOptions, Error, Executable, HostBufferSemantics, Shape};
+use ferrule::{
+    AddressSpace, Client, CompileOptions, CpuOptions, Error, Executable, HostBufferSemantics, Shape,
+};
 use ferrule_core::sync::Mutex;
 use numpy::PyArrayDescr;
 use pyo3::IntoPyObjectExt;
@@ -16,6 +18,7 @@ use crate::device::PyDevice;
 use crate::dtype::element_of;
 use crate::error::{OrRaise, exception};
 use crate::executable::PyExecutable;
+use crate::gpu::PyGpuDevice;
 use crate::group::{connect_devices, timeout};
 use crate::upload::upload;
 
@@ -32,7 +35,7 @@ pub struct PyClient {
 }
 
 impl PyClient {
-    fn wrap(py: Python<'_>, client: Client, is_default: bool) -> PyResult<Bound<'_, Self>> {
+    pub fn wrap(py: Python<'_>, client: Client, is_default: bool) -> PyResult<Bound<'_, Self>> {
         let devices = PyList::new(py, vec![None::<bool>; client.device_count()])?.unbind();
         let executables = py.import("weakref")?.call_method0("WeakSet")?.unbind();
         Bound::new(py, Self { client, is_default, devices, executables })
@@ -47,7 +50,12 @@ impl PyClient {
         {
             return Ok(object);
         }
-        let object = Bound::new(slf.py(), PyDevice { device, client: slf.clone().unbind() })?;
+        let is_gpu = matches!(device.address_space(), AddressSpace::Cuda { .. });
+        let base = PyClassInitializer::from(PyDevice { device, client: slf.clone().unbind() });
+        let object = match is_gpu {
+            true => Bound::new(slf.py(), base.add_subclass(PyGpuDevice))?.into_super(),
+            false => Bound::new(slf.py(), base)?,
+        };
         known.set_item(id, PyWeakrefReference::new(&object)?)?;
         Ok(object)
     }
@@ -293,7 +301,7 @@ fn bytes<'py>(value: &Bound<'py, PyAny>, expected: &str) -> PyResult<Bound<'py, 
     value.cast().cloned().map_err(refuse)
 }
 
-fn count(name: &str, value: i64) -> PyResult<usize> {
+pub fn count(name: &str, value: i64) -> PyResult<usize> {
     let refuse = |_| exception(Error::invalid_argument(format!("{name} cannot be {value}")));
     usize::try_from(value).map_err(refuse)
 }

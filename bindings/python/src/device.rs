@@ -12,7 +12,7 @@ use crate::client::PyClient;
 use crate::error::OrRaise;
 
 /// One place where buffers live and programs run. A back end's own attributes are read by name.
-#[pyclass(frozen, weakref, name = "Device", module = "ferrule")]
+#[pyclass(frozen, subclass, weakref, name = "Device", module = "ferrule")]
 pub struct PyDevice {
     pub device: Device,
     /// The client that it belongs to.

@@ -3,16 +3,17 @@
 use std::ffi::CStr;
 
 use ferrule::dlpack::{self, Abi, ManagedTensor, Ownership};
-use ferrule::{Buffer, Device, Error};
+use ferrule::{AddressSpace, Buffer, Client, Device, Error};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyCapsule};
+use pyo3::types::{PyCapsule, PyDict};
 use pyo3::{ffi, intern};
 
 use crate::blocking::call_raising;
 use crate::buffer::PyBuffer;
 use crate::client::{PyClient, default_client};
 use crate::error::exchange_exception;
+use crate::gpu::default_gpu_client;
 use crate::held::hold;
 
 /// Each kind of capsule, with its name before and after a consumer has taken its tensor.
@@ -51,16 +52,21 @@ unsafe extern "C" fn destroy_capsule(capsule: *mut ffi::PyObject) {
     }
 }
 
-/// A capsule of the newest kind that the consumer knows.
+/// DLPack's name for CUDA's legacy default stream, after which our own streams come.
+const LEGACY_STREAM: usize = 1;
+
+/// A capsule of the newest kind that the consumer knows, for use on its stream if it names one.
 pub fn export<'py>(
     py: Python<'py>,
     buffer: &Buffer,
     max_version: Option<(u32, u32)>,
     ownership: Ownership,
+    stream: Option<usize>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (abi, name, _) = CAPSULES[usize::from(max_version.is_some_and(|(major, _)| major >= 1))];
-    let raw =
-        call_raising(py, exchange_exception, || dlpack::export(buffer, abi, ownership))?.into_raw();
+    // SAFETY: by the protocol, a consumer names one of its streams on the buffer's device.
+    let export = || unsafe { dlpack::export_to_stream(buffer, abi, ownership, stream) };
+    let raw = call_raising(py, exchange_exception, export)?.into_raw();
     // SAFETY: the name is static, and the capsule owns the tensor; or, if there is none, we do again.
     unsafe {
         let capsule = ffi::PyCapsule_New(raw, name.as_ptr(), Some(destroy_capsule));
@@ -89,15 +95,22 @@ pub fn request<'py>(
             let why = "the tensor is a lazily negated view, so its values need a copy";
             return Err(exchange_exception(Error::invalid_argument(why)));
         }
-        return producer.call_method0("resolve_neg")?.call_method0("__dlpack__");
+        return request(&producer.call_method0("resolve_neg")?, copy);
     }
-    let keywords = [(intern!(py, "max_version"), dlpack::VERSION)].into_py_dict(py)?;
+    let oldest = PyDict::new(py);
+    if let Some(locate) = producer.getattr_opt(intern!(py, "__dlpack_device__"))?
+        && dlpack::is_cuda(locate.call0()?.get_item(0)?.extract()?)
+    {
+        oldest.set_item(intern!(py, "stream"), LEGACY_STREAM)?;
+    }
+    let keywords = oldest.copy()?;
+    keywords.set_item(intern!(py, "max_version"), dlpack::VERSION)?;
     if copy == Some(false) {
         keywords.set_item(intern!(py, "copy"), false)?;
     }
     match method.call((), Some(&keywords)) {
-        // Producers from before DLPack 1.0 take neither keyword.
-        Err(refusal) if refusal.is_instance_of::<PyTypeError>(py) => method.call0(),
+        // Producers from before DLPack 1.0 take only the stream.
+        Err(refusal) if refusal.is_instance_of::<PyTypeError>(py) => method.call((), Some(&oldest)),
         outcome => outcome,
     }
 }
@@ -113,13 +126,69 @@ pub fn consume(capsule: &Bound<'_, PyAny>) -> ferrule::Result<ManagedTensor> {
     })
 }
 
-/// Makes a buffer of a capsule or of an object with `__dlpack__`.
-pub fn import(source: &Bound<'_, PyAny>, device: &Device, copy: Option<bool>) -> PyResult<Buffer> {
+/// The tensor of a capsule or of an object with `__dlpack__`.
+fn receive(source: &Bound<'_, PyAny>, copy: Option<bool>) -> PyResult<ManagedTensor> {
     let capsule =
         if source.is_instance_of::<PyCapsule>() { source.clone() } else { request(source, copy)? };
-    call_raising(source.py(), exchange_exception, || {
-        dlpack::import_held(consume(&capsule)?, device, copy, hold)
+    consume(&capsule).map_err(exchange_exception)
+}
+
+/// Makes a buffer of a tensor. One on a GPU gets to any other device by way of its own.
+fn place(
+    py: Python<'_>,
+    tensor: ManagedTensor,
+    device: &Device,
+    copy: Option<bool>,
+) -> PyResult<Buffer> {
+    let import = |tensor, device: &Device, copy| dlpack::import_held(tensor, device, copy, hold);
+    let is_elsewhere = |&ordinal: &i32| device.address_space() != AddressSpace::Cuda { ordinal };
+    let Some(ordinal) = tensor.cuda_ordinal().filter(|it| is_elsewhere(it) && copy != Some(false))
+    else {
+        return call_raising(py, exchange_exception, || import(tensor, device, copy));
+    };
+    let home = match gpu_of(device.client(), ordinal) {
+        Some(home) => home,
+        None => default_gpu_client(py, ordinal)?.get().client.default_device(),
+    };
+    call_raising(py, exchange_exception, || {
+        let moved = import(tensor, &home, None)?.copy_to_device(device)?;
+        moved.block_until_ready().map(|()| moved)
     })
+}
+
+fn gpu_of(client: &Client, ordinal: i32) -> Option<Device> {
+    let mut devices = client.local_devices().into_iter();
+    devices.find(|device| device.address_space() == AddressSpace::Cuda { ordinal })
+}
+
+/// Makes a buffer on a device, of a capsule or of an object with `__dlpack__`.
+pub fn import(source: &Bound<'_, PyAny>, device: &Device, copy: Option<bool>) -> PyResult<Buffer> {
+    place(source.py(), receive(source, copy)?, device, copy)
+}
+
+/// Makes a buffer in the client that is given for the tensor's kind of device, or else a default.
+fn import_into<'py>(
+    source: &Bound<'py, PyAny>,
+    [for_host, for_gpu]: [Option<Bound<'py, PyClient>>; 2],
+    copy: Option<bool>,
+) -> PyResult<Bound<'py, PyBuffer>> {
+    let (py, tensor) = (source.py(), receive(source, copy)?);
+    let client = match tensor.cuda_ordinal() {
+        None => for_host.map_or_else(|| default_client(py), Ok)?,
+        Some(ordinal) => for_gpu.map_or_else(|| default_gpu_client(py, ordinal), Ok)?,
+    };
+    let own = tensor.cuda_ordinal().and_then(|ordinal| gpu_of(&client.get().client, ordinal));
+    let device = own.unwrap_or_else(|| client.get().client.default_device());
+    PyBuffer::wrap(&client, place(py, tensor, &device, copy)?)
+}
+
+/// A GPU's buffer in another client of the same GPU, with no copy.
+pub fn share_on_gpu(buffer: &Buffer, target: &Device) -> ferrule::Result<Buffer> {
+    // SAFETY: every device has this stream.
+    let tensor = unsafe {
+        dlpack::export_to_stream(buffer, Abi::Versioned, Ownership::Share, Some(LEGACY_STREAM))?
+    };
+    dlpack::import(tensor, target, None)
 }
 
 /// Make a buffer of any array with `__dlpack__`, or of a capsule.
@@ -134,8 +203,7 @@ pub fn from_dlpack<'py>(
     client: Option<Bound<'py, PyClient>>,
     copy: Option<bool>,
 ) -> PyResult<Bound<'py, PyBuffer>> {
-    let client = client.map_or_else(|| default_client(x.py()), Ok)?;
-    PyBuffer::wrap(&client, import(x, &client.get().client.default_device(), copy)?)
+    import_into(x, [client.clone(), client], copy)
 }
 
 /// Make a buffer of a capsule, as `from_dlpack` does. `gpu_backend` is for tensors on a GPU.
@@ -146,9 +214,7 @@ pub fn dlpack_managed_tensor_to_buffer<'py>(
     cpu_backend: Option<Bound<'py, PyClient>>,
     gpu_backend: Option<Bound<'py, PyClient>>,
 ) -> PyResult<Bound<'py, PyBuffer>> {
-    // Only tensors in host memory can be imported, so this one has none to take.
-    drop(gpu_backend);
-    from_dlpack(dlpack, cpu_backend, None)
+    import_into(dlpack, [cpu_backend, gpu_backend], None)
 }
 
 /// Wait for a buffer and put it in a capsule: a legacy one, unless `max_version` allows DLPack 1.x.
@@ -162,5 +228,5 @@ pub fn buffer_to_dlpack_managed_tensor<'py>(
     max_version: Option<(u32, u32)>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let ownership = if take_ownership { Ownership::Take } else { Ownership::Share };
-    export(buffer.py(), &buffer.get().buffer, max_version, ownership)
+    export(buffer.py(), &buffer.get().buffer, max_version, ownership, None)
 }

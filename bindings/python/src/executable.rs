@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use ferrule::{
-    Buffer, Device, Error, Executable, Execution, HostArray, HostBufferSemantics, Token,
+    AddressSpace, Buffer, Device, Error, Executable, Execution, HostArray, HostBufferSemantics,
+    Token,
 };
 use ferrule_core::sync::Mutex;
 use pyo3::exceptions::PyTypeError;
@@ -195,6 +196,10 @@ fn adopt_guests(
     target: &Device,
 ) -> ferrule::Result<Vec<Buffer>> {
     let adopt = |buffer: &Buffer| {
+        let space = buffer.device().address_space();
+        if matches!(space, AddressSpace::Cuda { .. }) && space == target.address_space() {
+            return crate::dlpack::share_on_gpu(buffer, target);
+        }
         let host = buffer.to_host()?;
         let (shape, data) = (host.shape().clone(), host.bytes().as_ptr());
         // SAFETY: `host` keeps these dense elements, and nothing writes them.

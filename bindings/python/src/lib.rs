@@ -9,6 +9,7 @@ mod dlpack;
 mod dtype;
 pub mod error;
 mod executable;
+mod gpu;
 mod group;
 mod held;
 mod pjrt;
@@ -28,8 +29,9 @@ fn is_optimized_build() -> bool {
 
 /// Runs the `ferrule` command with these arguments and returns its exit status.
 #[pyfunction]
-fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| ferrule_cli::main(arguments))
+fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> PyResult<u8> {
+    gpu::find_wheels(py)?;
+    Ok(py.detach(|| ferrule_cli::main(arguments)))
 }
 
 #[pymodule(gil_used = true)]
@@ -50,6 +52,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(dlpack::from_dlpack, module)?)?;
     module.add_function(wrap_pyfunction!(held::collect_garbage, module)?)?;
     module.add_function(wrap_pyfunction!(pjrt::serve_pjrt_callbacks, module)?)?;
+    gpu::register(module)?;
     group::register(module)?;
     rpc::register(module)?;
     coordination::register(module)?;

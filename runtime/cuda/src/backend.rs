@@ -31,6 +31,7 @@ pub struct CudaBackend {
     platform: Platform,
     runtime: Arc<Runtime>,
     custom_calls: CustomCalls,
+    asynchronous: bool,
 }
 
 /// What a back end shares with its programs. Each library is loaded when a program first needs it.
@@ -155,7 +156,8 @@ impl CudaBackend {
             nccl: OnceLock::new(),
             devices,
         });
-        Ok(Self { platform, runtime, custom_calls: CustomCalls::default() })
+        let (custom_calls, asynchronous) = (CustomCalls::default(), options.asynchronous);
+        Ok(Self { platform, runtime, custom_calls, asynchronous })
     }
 
     fn device(&self, id: DeviceId) -> &Arc<Device> {
@@ -199,7 +201,11 @@ impl Backend for CudaBackend {
         array: HostArray<'_>,
         semantics: HostBufferSemantics,
     ) -> Result<DeviceBuffer> {
-        self.device(device).put(array, semantics)
+        let buffer = self.device(device).put(array, semantics)?;
+        if !self.asynchronous {
+            buffer.ready.wait()?;
+        }
+        Ok(buffer)
     }
 
     fn get(&self, from: DeviceId, buffer: &DeviceBuffer, shape: &Shape) -> Result<DeviceBuffer> {

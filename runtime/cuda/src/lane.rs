@@ -137,6 +137,21 @@ struct Ticket {
     done: Event,
 }
 
+impl Ticket {
+    /// Takes the event for the work's issuing, and gives its own. Work that never reaches the
+    /// stream ends as its issuing did.
+    fn receipt(&self) -> impl FnOnce(Event) -> Event + use<> {
+        let (fence, promise, done) = (self.fence.clone(), self.promise.clone(), self.done.clone());
+        move |issued| {
+            fence.issued.get_or_init(|| issued).on_complete(move |outcome| {
+                let unissued = promise.lock().take();
+                unissued.into_iter().for_each(|promise| promise.complete(outcome.clone()));
+            });
+            done
+        }
+    }
+}
+
 pub(crate) struct Lane {
     pub stream: Stream,
     queue: Queue,
@@ -188,8 +203,7 @@ impl Lane {
         inputs.retain(|input| input.outcome() != Some(Ok(())));
         let gates: Arc<[Event]> = inputs.iter().map(issued).collect();
         let ticket = self.ticket(inputs);
-        let (fence, promise, done) =
-            (ticket.fence.clone(), ticket.promise.clone(), ticket.done.clone());
+        let receipt = ticket.receipt();
         let is_open =
             effort == Effort::Brief && gates.iter().all(|it| it.outcome() == Some(Ok(())));
         let issued = if let Some(_turn) = is_open.then(|| self.turn.try_lock()).flatten() {
@@ -208,23 +222,18 @@ impl Lane {
             let pushed = self.queue.open().map(|queue| queue.push(gates, cost, job));
             pushed.unwrap_or_else(|error| Event::completed(Err(error)))
         };
-        fence.issued.get_or_init(|| issued).on_complete(move |outcome| {
-            let unissued = promise.lock().take();
-            unissued.into_iter().for_each(|promise| promise.complete(outcome.clone()));
-        });
-        done
+        receipt(issued)
     }
 
     /// The event for all that the stream has been given, by anyone. It keeps `held` until then.
     pub fn catch_up(self: &Arc<Self>, held: impl Send + 'static) -> Event {
-        let (ticket, _turn) = (self.ticket(Vec::new()), self.turn.lock());
-        let (fence, done) = (ticket.fence.clone(), ticket.done.clone());
+        let ticket = self.ticket(Vec::new());
+        let receipt = ticket.receipt();
         let outcome = self.issue(ticket, &Cancel::default(), |issue| {
             issue.hold(held);
             Ok(())
         });
-        fence.issued.get_or_init(|| Event::completed(outcome));
-        done
+        receipt(Event::completed(outcome))
     }
 
     fn issue(

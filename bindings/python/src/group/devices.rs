@@ -13,13 +13,11 @@ use crate::coordination::Node;
 /// The processes have all joined the job, so this is only for one that is slow to follow.
 const MEETING_TIME: Duration = Duration::from_secs(300);
 
-/// A client for a `DistributedRuntimeClient`'s node in its job, unless the numbers say otherwise.
-pub fn connect_devices(
-    options: &CpuOptions,
-    job: &Bound<'_, PyAny>,
-    node_id: Option<usize>,
+/// The node of a `DistributedRuntimeClient`, and the size of its job unless that is given.
+pub fn node_of<'py>(
+    job: &Bound<'py, PyAny>,
     num_nodes: Option<usize>,
-) -> PyResult<Client> {
+) -> PyResult<(Bound<'py, Node>, usize)> {
     let py = job.py();
     if !job.is_instance(&py.import("ferrule")?.getattr("DistributedRuntimeClient")?)? {
         let found = job.get_type().name()?;
@@ -32,6 +30,17 @@ pub fn connect_devices(
         Some(size) => size,
         None => node.get().job_size(py)?,
     };
+    Ok((node, size))
+}
+
+/// A client for a `DistributedRuntimeClient`'s node in its job, unless the numbers say otherwise.
+pub fn connect_devices(
+    options: &CpuOptions,
+    job: &Bound<'_, PyAny>,
+    node_id: Option<usize>,
+    num_nodes: Option<usize>,
+) -> PyResult<Client> {
+    let (py, (node, size)) = (job.py(), node_of(job, num_nodes)?);
     let (store, mut group) = (&node.get().0, GroupOptions::default());
     (group.timeout, group.token) = (MEETING_TIME, store.token().cloned());
     let store_host =

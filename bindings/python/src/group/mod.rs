@@ -14,9 +14,10 @@ use ferrule_transport::Medium;
 use pyo3::exceptions::PyBaseException;
 use pyo3::prelude::*;
 
-pub use self::devices::connect_devices;
+pub use self::devices::{connect_devices, node_of};
 use self::operand::{array, arrays, parts};
-use self::setup::{Setup, Store};
+pub use self::setup::Setup;
+use self::setup::Store;
 use crate::blocking::block;
 use crate::coordination::duration;
 use crate::error::{OrRaise, exception};
