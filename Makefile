@@ -6,7 +6,7 @@ SOURCES := pyproject.toml Cargo.toml Cargo.lock \
 	$(shell find bindings distributed proto runtime -type f \
 		! -name '*.so' ! -path '*/__pycache__/*' ! -path '*/tests/*')
 
-.PHONY: demo wheel test test-rust test-python test-peers bench lint clean
+.PHONY: demo wheel test test-rust test-python test-peers gpu-kit test-gpu bench lint clean
 .DELETE_ON_ERROR:
 
 demo: .venv/.ferrule
@@ -34,6 +34,13 @@ test-peers: .venv-peers/.ferrule .venv-peers/.requirements
 	PJRT_PACKAGE=$$(echo $(CURDIR)/.venv-peers/lib/*/site-packages/xla_plugins/xla_cpu_pjrt) \
 		cargo test --locked --workspace --exclude ferrule-python --no-fail-fast --test 'pjrt_*'
 
+gpu-kit: dist/.built
+	$(PYTHON) tests/gpu/run.py --build
+
+# Needs an NVIDIA GPU, and a driver for CUDA 13.
+test-gpu: gpu-kit .venv-gpu/.ferrule .venv-gpu/.requirements
+	.venv-gpu/bin/python tests/gpu/run.py
+
 # Rewrites the CPU figures in docs/performance.md. Run it with nothing else going.
 bench: .venv-peers/.ferrule .venv-peers/.requirements
 	.venv-peers/bin/python benchmarks/cpu/report.py
@@ -48,9 +55,9 @@ lint: .venv/.requirements
 
 clean:
 	cargo clean
-	rm -rf .venv .venv-peers .venv-py312 .venv-aarch64 dist
+	rm -rf .venv .venv-peers .venv-gpu .venv-py312 .venv-aarch64 dist
 
-.venv/.created .venv-peers/.created: %/.created:
+.venv/.created .venv-peers/.created .venv-gpu/.created: %/.created:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "ferrule needs Python 3.11 or later: name one with make PYTHON=..."; exit 1; }
 	$(PYTHON) -m venv $*
@@ -62,7 +69,8 @@ clean:
 
 .venv/.requirements: tests/python/requirements.txt
 .venv-peers/.requirements: tests/peers/requirements.txt
-.venv/.requirements .venv-peers/.requirements: %/.requirements: %/.created
+.venv-gpu/.requirements: tests/gpu/requirements.txt
+.venv/.requirements .venv-peers/.requirements .venv-gpu/.requirements: %/.requirements: %/.created
 	$*/bin/python -m pip install --quiet -r $(filter %.txt,$^)
 	touch $@
 
@@ -71,7 +79,7 @@ dist/.built: $(SOURCES) .venv/.maturin
 	.venv/bin/maturin build --locked --release --interpreter .venv/bin/python --out dist
 	touch $@
 
-.venv/.ferrule .venv-peers/.ferrule: %/.ferrule: dist/.built %/.created
+.venv/.ferrule .venv-peers/.ferrule .venv-gpu/.ferrule: %/.ferrule: dist/.built %/.created
 	$*/bin/python -m pip install --quiet --force-reinstall --no-deps dist/ferrule-*.whl
 	$*/bin/python -m pip install --quiet dist/ferrule-*.whl
 	touch $@

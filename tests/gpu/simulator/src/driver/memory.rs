@@ -10,7 +10,7 @@ use cudarc::driver::sys::{
 
 use super::{in_context, ordinal_of};
 use crate::memory::Kind;
-use crate::world::{Handle, Work, World, setting, world};
+use crate::world::{Handle, Work, World, setting};
 use crate::{complain, require};
 
 #[derive(Default)]
@@ -99,12 +99,6 @@ impl World {
         });
         self.submit(stream, work)
     }
-}
-
-/// For tests: the bytes that the driver has handed out or keeps in pools.
-#[unsafe(no_mangle)]
-extern "C" fn simulatorReservedBytes(device: c_int) -> usize {
-    world().reserved(device as usize)
 }
 
 #[unsafe(no_mangle)]
