@@ -159,13 +159,13 @@ def test_a_callback_returns_values_and_may_use_jax():
 
     def inside(x):
         # Too long to run on the calling thread in any other place.
-        large = jax.device_put(np.ones((600, 600), np.float32), ours)
+        large = jax.device_put(np.ones((300, 300), np.float32), ours)
         return jnp.sin(x), np.asarray(large @ large)[0, 0]
 
     result_types = X, jax.ShapeDtypeStruct((), np.float32)
     sines, product = jax.jit(lambda x: jax.pure_callback(inside, result_types, x))(X)
     np.testing.assert_allclose(sines, np.sin(X), atol=1e-6)
-    assert product == 600
+    assert product == 300
 
 
 @pytest.mark.parametrize(

@@ -33,13 +33,13 @@ def test_the_cases(jobs, tmp_path, version):
 
 def test_nothing_changes_for_a_user_who_does_not_ask(jobs):
     source = """
-        import os, sys, warnings
+        import pathlib, sys, warnings
         warnings.simplefilter("error")
         import jax
         print("ferrule" in sys.modules)
         jax.jit(lambda x: jax.debug.print("{}", x + 1))(1)
         jax.effects_barrier()
-        names = [open(f"/proc/self/task/{n}/comm").read() for n in os.listdir("/proc/self/task")]
+        names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
         print(jax.devices(), any("ferrule" in name for name in names))
         print(jax.devices("ferrule") if "ferrule" in sys.modules else "not loaded")
     """

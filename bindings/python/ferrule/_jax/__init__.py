@@ -33,6 +33,7 @@ def _install() -> None:
     _native.serve_pjrt_callbacks(callbacks.dispatch)
     internals.load_plugin(_native.__file__)
     internals.allow_donation()
+    internals.pass_on_interruptions()
     internals.lower_callbacks(callbacks.emit)
     internals.lower_broadcast()
     internals.lower_linear_algebra(linalg.RULES)

@@ -104,6 +104,24 @@ def current_width() -> Callable[[], AbstractContextManager[None]]:
     return functools.partial(config.enable_x64, config.enable_x64.value)
 
 
+def pass_on_interruptions() -> None:
+    """Has Ctrl-C in `float(x)` and the like raise `KeyboardInterrupt`.
+
+    That wait is inside the plugin, which can only fail it and leave the real exception pending.
+    """
+    theirs = array.ArrayImpl._single_device_array_to_np_array_did_copy
+
+    def to_numpy(self: Any) -> Any:
+        try:
+            return theirs(self)
+        except jax.errors.JaxRuntimeError:
+            # Python raises what is pending when it next enters a function.
+            (lambda: None)()
+            raise
+
+    array.ArrayImpl._single_device_array_to_np_array_did_copy = to_numpy
+
+
 def export_dlpack(export: Callable[..., Any], device: tuple[int, int]) -> None:
     """Has arrays on one of our devices answer DLPack's two methods, which JAX would refuse."""
 
