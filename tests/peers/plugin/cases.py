@@ -227,7 +227,7 @@ def test_pmap_and_shard_map():
 
 def test_arrays_move_between_devices_platforms_and_memories():
     array = jnp.asarray(X)
-    pinned = jax.sharding.SingleDeviceSharding(jax.devices()[1], memory_kind="pinned_host")
+    pinned = NamedSharding(Mesh(jax.devices()[1:2], "i"), P(), memory_kind="pinned_host")
     rows = NamedSharding(Mesh(jax.devices(), "i"), P("i"))
     for place in jax.devices()[2], jax.devices("cpu")[0], rows, pinned:
         array = jax.device_put(array, place)

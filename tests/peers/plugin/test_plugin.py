@@ -33,20 +33,17 @@ def test_the_cases(jobs, tmp_path, version):
 
 def test_nothing_changes_for_a_user_who_does_not_ask(jobs):
     source = """
-        import pathlib, sys, warnings
+        import sys, warnings
         warnings.simplefilter("error")
         import jax
-        print("ferrule" in sys.modules)
         jax.jit(lambda x: jax.debug.print("{}", x + 1))(1)
         jax.effects_barrier()
-        names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
-        print(jax.devices(), any("ferrule" in name for name in names))
-        print(jax.devices("ferrule") if "ferrule" in sys.modules else "not loaded")
+        print(jax.devices(), [name for name in ("ferrule", "jax.extend") if name in sys.modules])
+        print((-jax.device_put(2, jax.devices("ferrule")[0])).device, jax.default_backend())
     """
-    for platforms, last in ("", "[FerruleDevice(id=0)]"), ("cpu", "not loaded"):
-        process = run(jobs, source, JAX_PLATFORMS=platforms, TPU_SKIP_MDS_QUERY="1")
-        assert process.finish() == ["False", "2", "[CpuDevice(id=0)] False", last]
-        assert process.errors == ""
+    process = run(jobs, source, JAX_PLATFORMS="", TPU_SKIP_MDS_QUERY="1")
+    assert process.finish() == ["2", "[CpuDevice(id=0)] []", "ferrule:0 cpu"]
+    assert process.errors == ""
 
 
 def test_the_package_imports_no_jax(jobs):

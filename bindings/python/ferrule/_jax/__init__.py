@@ -1,4 +1,4 @@
-"""Ferrule as a platform of JAX. `jax_plugins.ferrule` comes here when JAX starts its back ends."""
+"""Ferrule as a platform of JAX. `jax_plugins.ferrule` comes here when it is asked for."""
 
 import functools
 import os
@@ -8,17 +8,12 @@ from typing import Any
 import jax
 
 from ferrule import __version__, _native
-
-PLATFORM = "ferrule"
-_OLDEST, _NEWEST = (0, 10, 2), (0, 12, 1)
-
-
-def _is_asked_for() -> bool:
-    return PLATFORM in (jax.config.jax_platforms or "").split(",")
+from jax_plugins.ferrule import internals
+from jax_plugins.ferrule.internals import NEWEST, OLDEST
 
 
 def _unknown_version() -> str:
-    oldest, newest = (".".join(map(str, version)) for version in (_OLDEST, _NEWEST))
+    oldest, newest = (".".join(map(str, version)) for version in (OLDEST, NEWEST))
     return (
         f"ferrule {__version__} knows jax {oldest} to {newest}, and this is jax {jax.__version__}: "
         f"upgrade ferrule, or install 'jax>={oldest},<={newest}'"
@@ -28,7 +23,7 @@ def _unknown_version() -> str:
 @functools.cache
 def _install() -> None:
     """Gives JAX the plugin, and the rules that it has only for platforms of its own."""
-    from ferrule._jax import callbacks, dlpack, internals, linalg
+    from ferrule._jax import callbacks, dlpack, linalg
 
     _native.serve_pjrt_callbacks(callbacks.dispatch)
     internals.load_plugin(_native.__file__)
@@ -41,13 +36,11 @@ def _install() -> None:
 
 
 def _options() -> dict[str, int | str]:
-    from ferrule._jax import internals
-
     options: dict[str, int | str] = {}
     if jax.config.jax_num_cpu_devices > 0 and not os.environ.get("FERRULE_CPU_DEVICES"):
         options["num_devices"] = jax.config.jax_num_cpu_devices
     if job := internals.job():
-        if not _is_asked_for():
+        if not internals.is_listed():
             # Every process would have to have ferrule, and all would connect to each other.
             raise RuntimeError("in a job of several processes, name it in JAX_PLATFORMS")
         host = job.coordinator.rpartition(":")[0].strip("[]")
@@ -56,17 +49,15 @@ def _options() -> dict[str, int | str]:
 
 
 def make_client() -> Any:
-    version = jax.__version_info__[:3]
-    if version < _OLDEST or (version > _NEWEST and not _is_asked_for()):
+    version = internals.version()
+    if version < OLDEST:
         raise RuntimeError(_unknown_version())
-    if version > _NEWEST:
+    if version > NEWEST:
         warnings.warn(f"{_unknown_version()}. Trying it all the same.", stacklevel=1)
     try:
         _install()
-        from ferrule._jax import internals
-
         return internals.make_client(_options())
     except (ImportError, AttributeError, TypeError) as changed:
-        if version > _NEWEST:
+        if version > NEWEST:
             raise RuntimeError(f"{_unknown_version()} ({changed})") from changed
         raise

@@ -8,11 +8,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
 
-from ferrule._jax import internals
+from jax_plugins.ferrule import internals
 
 _TARGET = "ferrule_python_callback"
 
