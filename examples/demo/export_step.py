@@ -8,7 +8,9 @@ from itertools import pairwise
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import PartitionSpec
 
+WORKERS = 2
 WIDTHS = (2, 96, 96, 5)
 BATCH = 256
 LEARNING_RATE = 2e-3
@@ -34,22 +36,32 @@ def loss_and_accuracy(parameters: Array, points: Array, labels: Array) -> tuple[
 
 
 def step(
-    parameters: Array, mean: Array, variance: Array, gradient: Array, points: Array, labels: Array
+    parameters: Array, mean: Array, variance: Array, points: Array, labels: Array
 ) -> tuple[Array, ...]:
-    """Apply the workers' last average gradient with Adam, then find this batch's gradient."""
+    """What each worker does: find its batch's gradient, average all of them, and apply Adam."""
+    evaluate = jax.value_and_grad(loss_and_accuracy, has_aux=True)
+    (loss, accuracy), gradient = jax.lax.pmean(evaluate(parameters, points, labels), "workers")
     mean = 0.9 * mean + 0.1 * gradient
     variance = 0.99 * variance + 0.01 * gradient**2
     parameters -= LEARNING_RATE * mean / (jnp.sqrt(variance) + 1e-8)
-    evaluate = jax.value_and_grad(loss_and_accuracy, has_aux=True)
-    (loss, accuracy), gradient = evaluate(parameters, points, labels)
-    return parameters, mean, variance, gradient, loss, accuracy
+    return parameters, mean, variance, loss, accuracy
 
 
 def export() -> str:
+    jax.config.update("jax_num_cpu_devices", WORKERS)
+    mesh = jax.sharding.Mesh(jax.devices("cpu"), ["workers"])
+    whole, split = PartitionSpec(), PartitionSpec("workers")
+    specs = whole, whole, whole, split, split
+    # Without the check, JAX leaves each worker's gradient its own, for `step` to average.
+    sharded = jax.shard_map(step, mesh=mesh, in_specs=specs, out_specs=whole, check_vma=False)
+    shardings = tuple(jax.NamedSharding(mesh, spec) for spec in specs)
+    compiled = jax.jit(
+        sharded, in_shardings=shardings, out_shardings=shardings[0], donate_argnums=(0, 1, 2)
+    )
     vector = jax.ShapeDtypeStruct((NUM_PARAMETERS,), jnp.float32)
-    points = jax.ShapeDtypeStruct((BATCH, WIDTHS[0]), jnp.float32)
-    labels = jax.ShapeDtypeStruct((BATCH,), jnp.int32)
-    lowered = jax.jit(step, donate_argnums=(0, 1, 2)).lower(*[vector] * 4, points, labels)
+    points = jax.ShapeDtypeStruct((WORKERS * BATCH, WIDTHS[0]), jnp.float32)
+    labels = jax.ShapeDtypeStruct((WORKERS * BATCH,), jnp.int32)
+    lowered = compiled.lower(vector, vector, vector, points, labels)
     return f"// Written by examples/demo/export_step.py.\n{lowered.as_text()}"
 
 

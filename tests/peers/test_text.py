@@ -250,7 +250,8 @@ def test_custom_calls_that_only_order_work_change_nothing(x):
     text = """!m = tensor<4x4xf32>
         func.func @main(%x: !m) -> !m {
           %future = stablehlo.custom_call @"all-gather-start"(%x) {mhlo.frontend_attributes = {
-            async_collective_config = "{\\22all_gather_dimension\\22: 0, \\22replica_groups\\22: []}"
+            async_collective_config =
+              "{\\22all_gather_dimension\\22: 0, \\22replica_groups\\22: []}"
           }} : (!m) -> !m
           stablehlo.custom_call @dce_sink(%x) {has_side_effect = true} : (!m) -> ()
           %y = stablehlo.custom_call @"all-gather-done"(%future) : (!m) -> !m

@@ -121,8 +121,8 @@ def test_options_place_a_program():
     for assignment in [[2]], [[-1]], [[0, 1]], []:
         with pytest.raises(XlaRuntimeError, match="INVALID_ARGUMENT"):
             client.compile(double(2), CompileOptions(device_assignment=assignment))
-    with pytest.raises(XlaRuntimeError, match=r"UNIMPLEMENTED.*num_partitions"):
-        client.compile(double(2), CompileOptions(num_partitions=2))
+    repeated = client.compile(double(2), CompileOptions(num_partitions=2))
+    assert repeated.local_logical_device_ids() == [(0, 0), (0, 1)]
 
 
 def test_donation_reuses_owned_memory_and_spares_shared_memory(client):

@@ -25,7 +25,7 @@ LAST_SECOND = 20.0
 INTRODUCTION = f"""\
 Two processes train a network of {spirals.NUM_PARAMETERS:,} parameters to tell spirals apart.
 Each runs a StableHLO training step on NumPy batches, which it takes by DLPack,
-and they average their gradients through a coordinator.
+and an all_reduce inside the step averages their gradients.
 """
 
 Report = dict[str, Any]
@@ -42,7 +42,7 @@ def say(text: str = "") -> None:
 
 @contextlib.contextmanager
 def started_worker(address: str, node_id: int) -> Iterator[Worker]:
-    command = [sys.executable, "-m", "ferrule.demo.worker", address, str(node_id), str(NUM_WORKERS)]
+    command = [sys.executable, "-m", "ferrule.demo.worker", address, str(node_id)]
     # In a process group of its own, a worker does not see Ctrl-C; it is ended from here.
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as worker:
         try:
@@ -109,6 +109,8 @@ def supervise(workers: list[Worker]) -> None:
         if report["event"] == "compiled":
             pid, took = workers[node_id].pid, 1000 * report["seconds"]
             say(f"Worker {node_id} (process {pid}) compiled the step in {took:.1f} ms.")
+        elif report["event"] == "failed":
+            say(f"Worker {node_id} failed: {report['error']}")
         elif report["event"] == "stopped":
             step, digest = stops[node_id] = report["step"], report["digest"]
             say(f"Worker {node_id} stopped at step {step}; its parameters hash to {digest}.")

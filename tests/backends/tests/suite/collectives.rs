@@ -1,8 +1,14 @@
 //! Programs of several devices.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
-use ferrule::{Buffer, Client, Code, CompileOptions, Device, Executable, Execution, HostArray};
+use ferrule::distributed::{GroupOptions, Secret};
+use ferrule::{
+    Buffer, Client, Code, CompileOptions, CpuOptions, Device, Executable, Execution, HostArray,
+    KeyValueStore, get_distributed_cpu_client,
+};
+use ferrule_core::sync::Mutex;
 
 use crate::Subject;
 use crate::programs::{ADD_INFEED, ENDLESS, assert_fails, compile, run, values, vector};
@@ -290,4 +296,40 @@ pub fn buffers_reach_their_receivers(subject: Subject) {
     assert_fails(sent.block_until_ready(), Code::InvalidArgument, &["infeed"]);
     abandoned.ready().unwrap().interrupt();
     assert_fails(abandoned.block_until_ready(), Code::Cancelled, &[]);
+}
+
+#[test]
+fn cpu_clients_meet_through_any_store() {
+    #[derive(Default)]
+    struct Store(Mutex<HashMap<String, Vec<u8>>>);
+    impl KeyValueStore for Store {
+        fn set(&self, key: &str, value: &[u8]) -> ferrule::Result<()> {
+            self.0.lock().insert(key.into(), value.into());
+            Ok(())
+        }
+
+        fn get(&self, _: &str, _: Duration) -> ferrule::Result<Vec<u8>> {
+            unreachable!("a wait could not be interrupted")
+        }
+
+        fn try_get(&self, key: &str) -> ferrule::Result<Option<Vec<u8>>> {
+            Ok(self.0.lock().get(key).cloned())
+        }
+    }
+
+    let (store, mut group) = (Store::default(), GroupOptions::default());
+    group.token = Some(Secret::new("a secret that only this test has").unwrap());
+    group.store_host = Some("127.0.0.1".into());
+    let node = |id: usize| {
+        let mut options = CpuOptions::default();
+        options.num_devices = Some(id + 1);
+        let client = get_distributed_cpu_client(&options, &store, id, 2, &group).unwrap();
+        let owners = Vec::from_iter(client.devices().iter().map(Device::process_index));
+        assert_eq!((client.process_index(), owners), (id, vec![0, 1, 1]));
+        results(&compile_for(&client, &total(), 3, 1))
+    };
+    std::thread::scope(|scope| {
+        let other = scope.spawn(|| node(1));
+        assert_eq!([node(0), other.join().unwrap()].concat(), [[3.0, 12.0]; 3]);
+    });
 }

@@ -1,8 +1,10 @@
 //! One device's part in one collective.
 
+mod local;
+mod remote;
+
 use std::ops::Range;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ferrule_core::collective::{Exchange, Member, Operands, Pattern, Reduction};
 use ferrule_core::{Error, Result, catch_panic};
@@ -10,10 +12,9 @@ use smallvec::SmallVec;
 
 use super::header::Header;
 use super::launch::Participant;
-use super::network::{self, Network};
-use super::seat::{POLL, Seat};
+use super::seat::Seat;
+use crate::ReduceOp;
 use crate::reduce::Reducer;
-use crate::{Array, ReduceOp, Work};
 
 /// Up to this much in all, every member combines everything itself, which saves a round.
 const SMALL_BYTES: usize = 32 << 10;
@@ -185,166 +186,6 @@ impl Meeting<'_> {
         let (between, len) = ([source, round.position], self.exchange.result_bytes(operand));
         let range = self.range(round, round.to, between, operand, len);
         (self.operands.outputs[operand].wrapping_add(range.start), range.len())
-    }
-
-    /// Offers the tensors to the other readers in this process, and tells whether there are any.
-    fn offer(&self, round: Round<'_>, seat: &Seat) -> bool {
-        let own = self.own;
-        let readers = round.readers.iter().filter(|&&it| it != own.rank && own.seat(it).is_some());
-        let is_wanted = readers.clone().next().is_some();
-        if is_wanted {
-            seat.change(|offer| {
-                if !offer.launch.as_ref().is_some_and(|it| Arc::ptr_eq(it, &own.launch)) {
-                    offer.launch = Some(own.launch.clone());
-                }
-                (offer.header, offer.turn) = (self.header, own.launch.turn(own.rank));
-                offer.awaited.extend(readers.map(|&rank| (own.team.devices[rank], rank)));
-                let operands = 0..self.exchange.operands.len();
-                offer.addresses.clear();
-                offer
-                    .addresses
-                    .extend(operands.map(|at| self.offered(round, at).expose_provenance()));
-                true
-            });
-        }
-        is_wanted
-    }
-
-    /// Waits for the offer of each source in this process, and holds it.
-    fn claim<'s>(
-        &'s self,
-        round: Round<'_>,
-        claims: &mut SmallVec<[&'s Seat; 8]>,
-        found: &mut Found,
-        start: Instant,
-    ) -> Result<()> {
-        let (own, count) = (self.own, self.exchange.operands.len());
-        let own_id = own.team.devices[own.rank];
-        for (source, (&rank, found)) in
-            round.sources.iter().zip(found.chunks_mut(count)).enumerate()
-        {
-            let mut note = |address: &dyn Fn(usize) -> *const u8| {
-                for (at, slot) in found.iter_mut().enumerate() {
-                    *slot = address(at)
-                        .wrapping_add(self.taken(round, [source, round.position], at).start);
-                }
-            };
-            let Some(seat) = own.seat(rank) else { continue };
-            if rank == own.rank {
-                if !round.offers_results {
-                    note(&|at| self.offered(round, at));
-                }
-                continue;
-            }
-            seat.wait(|offer| {
-                own.check_present(rank, self.header)?;
-                let entry = offer.awaited.iter().position(|&(id, _)| id == own_id);
-                if let Some((entry, launch)) = entry.zip(offer.launch.as_ref()) {
-                    let is_same = Arc::ptr_eq(launch, &own.launch);
-                    if is_same && offer.header == self.header {
-                        offer.awaited.swap_remove(entry);
-                        offer.reading += 1;
-                        note(&|at| std::ptr::with_exposed_provenance(offer.addresses[at]));
-                        return Ok(true);
-                    }
-                    // An offer in a launch that is over for us will be withdrawn, and a source that
-                    // has gone on to a later one says why. Otherwise each waits for the other.
-                    let is_behind = launch.turn(offer.awaited[entry].1) < own.launch.turn(own.rank);
-                    let is_ahead = own.launch.turn(rank) < offer.turn;
-                    if is_same || !(is_behind || is_ahead) {
-                        return Err(self.disagreement(rank, offer.header));
-                    }
-                }
-                // A source that has failed cannot leave while we hold its offer.
-                if own.launch.has_failure() {
-                    let mut held = round.sources[..source].iter();
-                    held.try_for_each(|&rank| own.check_present(rank, self.header))?;
-                }
-                self.check_patience(rank, start).map(|()| false)
-            })?;
-            claims.push(seat);
-        }
-        Ok(())
-    }
-
-    /// Sends to the readers and receives from the sources that are in other processes.
-    unsafe fn trade(
-        &self,
-        round: Round<'_>,
-        network: &Network,
-        scratch: &mut Vec<u8>,
-        found: &mut Found,
-        start: Instant,
-    ) -> Result<()> {
-        let (own, count) = (self.own, self.exchange.operands.len());
-        let id = |rank: usize| own.team.devices[rank];
-        let node = |rank: usize| own.job.topology.process_of(id(rank));
-        let remote = |ranks: &[usize]| {
-            let ranks = ranks.iter().copied().enumerate();
-            SmallVec::<[_; 8]>::from_iter(ranks.filter(|&(_, rank)| own.seat(rank).is_none()))
-        };
-        let tag = |from: usize, to: usize| (id(from) << 32 | id(to)) as i64;
-        let mut pending = Vec::new();
-        for (reader, rank) in remote(round.readers) {
-            let send = |array| network.send(array, node(rank), tag(own.rank, rank));
-            pending.push((rank, send(Array::lend(self.header.encode().into()).0)?));
-            for at in 0..count {
-                let range = self.taken(round, [round.position, reader], at);
-                let data = self.offered(round, at).wrapping_add(range.start).cast_mut();
-                // SAFETY: these bytes stay as they are until the message is done or is let go of.
-                pending
-                    .push((rank, send(unsafe { network::bytes(data, range.len(), false, ()) })?));
-            }
-        }
-
-        let sources = remote(round.sources);
-        let mut room = std::ptr::null_mut();
-        if round.reduction.is_some() {
-            let each: usize = (0..count).map(|at| self.landing(round, 0, at).1).sum();
-            let len = each * sources.len();
-            scratch.try_reserve_exact(len).map_err(|_| {
-                let name = own.name(own.rank);
-                Error::resource_exhausted(format!(
-                    "{name} cannot allocate {len} bytes for {}",
-                    self.header
-                ))
-            })?;
-            room = scratch.as_mut_ptr();
-        }
-        for (source, rank) in sources {
-            let receive = |array| network.receive(array, Some(node(rank)), tag(rank, own.rank));
-            let (array, words) = Array::lend(vec![0_u64; Header::WORDS]);
-            self.finish(rank, &receive(array)?, start)?;
-            let header =
-                Header::decode(*words.take_back()?.as_array().expect("it keeps its length"));
-            if header != self.header {
-                return Err(self.disagreement(rank, header));
-            }
-            for at in 0..count {
-                let (mut target, len) = self.landing(round, source, at);
-                if round.reduction.is_some() {
-                    (target, found[source * count + at]) = (room, room.cast_const());
-                    room = room.wrapping_add(len);
-                }
-                // SAFETY: nothing else uses these bytes until the message is done or is let go of.
-                pending.push((rank, receive(unsafe { network::bytes(target, len, true, ()) })?));
-            }
-        }
-        pending.iter().try_for_each(|(rank, work)| self.finish(*rank, work, start))
-    }
-
-    /// Waits for a message to or from a rank.
-    fn finish(&self, rank: usize, work: &Work, start: Instant) -> Result<()> {
-        let mut outcome = work.event().outcome();
-        while outcome.is_none() {
-            self.check_patience(rank, start)?;
-            // One waiter moves everyone's messages. Short naps let another take over when it goes.
-            let nap = (start.elapsed() / 4).clamp(Duration::from_micros(50), POLL);
-            outcome = work.event().wait_timeout(nap);
-        }
-        outcome
-            .unwrap_or(Ok(()))
-            .map_err(|error| network::explain(error, &self.own.job.topology, Some(&self.own.team)))
     }
 
     /// Writes the results.
