@@ -8,6 +8,7 @@ use ferrule_transport::Lease;
 
 /// What JAX asks of memory that it is to use in place.
 const ALIGNMENT: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
 
 enum Memory {
     Heap { base: NonNull<u8>, layout: Layout },
@@ -36,6 +37,7 @@ impl Blob {
         };
         let start = base.as_ptr().map_addr(|address| address.next_multiple_of(ALIGNMENT));
         let bytes = ptr::slice_from_raw_parts_mut(start, length);
+        prefer_huge_pages(bytes);
         Ok(Self { memory: Memory::Heap { base, layout }, bytes })
     }
 
@@ -64,6 +66,19 @@ impl Blob {
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
         // SAFETY: as above, and nothing else has the blob.
         unsafe { &mut *self.bytes }
+    }
+}
+
+/// Faulting in small pages costs several times the copy that fills them.
+fn prefer_huge_pages(bytes: *mut [u8]) {
+    let skipped = bytes.addr().next_multiple_of(HUGE_PAGE) - bytes.addr();
+    let length = bytes.len().saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if length > 0 {
+        // SAFETY: the range lies in the bytes, and the advice changes no contents. It fails where
+        // there are no huge pages, which only costs speed.
+        unsafe {
+            libc::madvise(bytes.cast::<u8>().add(skipped).cast(), length, libc::MADV_HUGEPAGE)
+        };
     }
 }
 
