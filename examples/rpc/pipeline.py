@@ -32,7 +32,7 @@ def train() -> None:
     parameters = first.rpc_sync().parameter_rrefs() + second.rpc_sync().parameter_rrefs()
     optimizer = DistributedOptimizer(torch.optim.SGD, parameters, lr=0.05, momentum=0.9)
     x = torch.randn(128, 4, generator=torch.Generator().manual_seed(0))
-    y = x.sum(dim=1, keepdim=True).sin()
+    y = x.sum(dim=1, keepdim=True).tanh()
     losses = []
     for _ in range(STEPS):
         with dist_autograd.context() as context_id:

@@ -228,6 +228,7 @@ def test_threads_share_an_executable(client, size):
 def test_the_stubs_match_the_extension(tmp_path):
     # These exist, but not under these names, or are of no use in a stub.
     names = ["Buffer.__buffer__", "Buffer.__release_buffer__", "Device.__getattr__", "__all__"]
+    names += ["RpcBlob.__buffer__"]
     allowed = tmp_path / "allowed"
     allowed.write_text("\n".join(f"ferrule._native.{name}" for name in names))
     command = [sys.executable, "-m", "mypy.stubtest", "ferrule._native", "--concise"]

@@ -16,6 +16,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.jit._script import script
 from torch.testing import assert_close
 
 from ferrule import rpc
@@ -149,12 +150,12 @@ def scaled_sum(x: torch.Tensor, y: torch.Tensor, scale: float = 2.0) -> torch.Te
 
 @case
 def builtins_and_torchscript():
-    x, script = torch.arange(4.0), torch.jit.script(scaled_sum)
+    x, scripted = torch.arange(4.0), script(scaled_sum)
     for function in torch.add, torch.Tensor.add, torch.ops.aten.add, torch.ops.aten.add.Tensor:
         assert_close(rpc.rpc_sync("a", function, (x, x), {"alpha": 2}), 3 * x)
-    assert_close(rpc.rpc_sync("a", script, (x, x)), 4 * x)
-    assert_close(rpc.remote("a", script, (x,), {"y": x, "scale": 3.0}).to_here(), 6 * x)
-    module = torch.jit.script(nn.Linear(4, 2))
+    assert_close(rpc.rpc_sync("a", scripted, (x, x)), 4 * x)
+    assert_close(rpc.remote("a", scripted, (x,), {"y": x, "scale": 3.0}).to_here(), 6 * x)
+    module = script(nn.Linear(4, 2))
     assert_close(rpc.remote("a", echo, (module,)).rpc_sync().forward(x), module(x))
 
 

@@ -90,6 +90,14 @@ def test_workers_that_disagree_all_fail(group, other, words):
     assert words in worker.errors
 
 
+def test_a_dynamic_worker_cannot_join_a_static_group(group):
+    group.form("a")
+    late = group.start("late", 2)
+    late.finish(1)
+    assert "the world size is none" in late.errors
+    assert rpc.rpc_sync("a", remote.name) == "a"
+
+
 @pytest.mark.parametrize("scheme", ["tcp", "file"])
 def test_a_peer_without_the_secret_is_refused_before_anything_is_unpickled(group, scheme):
     if scheme == "tcp":

@@ -1,6 +1,15 @@
 """Remote calls and remote references, with the interface of ``torch.distributed.rpc``."""
 
-from ferrule.rpc import api, autograd, constants, functions, internal, optim, options
+from ferrule.rpc import (
+    api,
+    autograd,
+    backend_registry,
+    constants,
+    functions,
+    internal,
+    optim,
+    options,
+)
 from ferrule.rpc._agent import Agent as TensorPipeAgent
 from ferrule.rpc._futures import Future
 from ferrule.rpc._rref import RRef
@@ -48,6 +57,7 @@ __all__ = [
     "_wait_all",
     "api",
     "autograd",
+    "backend_registry",
     "constants",
     "enable_gil_profiling",
     "functions",

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ferrule import _native
+from ferrule._types import GpuAllocatorConfig
 from ferrule.rpc._pickling import Packer, Reducer, incoming
 from ferrule.rpc._rref import RRef
 
@@ -72,7 +73,8 @@ def _rebuild_buffer(array: Array, target: str) -> _native.Buffer:
 
 @functools.cache
 def _gpu_client() -> Any:
-    return sys.modules["ferrule"].get_gpu_client()
+    # The program's own client, or torch, has most of the memory.
+    return _native.get_gpu_client(allocator_config=GpuAllocatorConfig(preallocate=False))
 
 
 def _reduce_jax(packer: Packer, array: Any) -> Any:

@@ -37,7 +37,7 @@ class Future(Generic[T]):
 
     def __new__(cls, *args: object, **kwargs: object) -> Self:
         kind: Any = future_class() if cls is Future else cls
-        future: Self = super().__new__(kind)
+        future: Self = super(Future, kind).__new__(kind)
         return future
 
     def __init__(self, *, devices: object = None) -> None:
@@ -205,9 +205,12 @@ class _Unseen:
 
     failure: Failure | Exception | None = None
     is_seen = False
+    mirrored: Exception | None = None
+    """What torch's functions raise, which then has a traceback."""
 
     def __del__(self) -> None:
-        if self.failure is not None and not self.is_seen and not sys.is_finalizing():
+        is_seen = self.is_seen or getattr(self.mirrored, "__traceback__", None) is not None
+        if self.failure is not None and not is_seen and not sys.is_finalizing():
             error = self.failure.exception() if isinstance(self.failure, Failure) else self.failure
             text = "".join(traceback.format_exception_only(error)).rstrip()
             _state.log.error("a future failed, and nothing waited for it: %s", text)
@@ -248,6 +251,7 @@ def _derive_from(base: Any) -> type[Future[Any]]:
                 core.set_result(self, value)
             else:
                 error = failure.exception() if isinstance(failure, Failure) else failure
+                self.__dict__["_unseen"].mirrored = error
                 base.set_exception(self, error)
 
     TorchFuture.__name__ = TorchFuture.__qualname__ = "Future"

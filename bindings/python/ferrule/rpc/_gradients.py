@@ -57,7 +57,8 @@ class _Arrival(torch.autograd.Function):  # type: ignore[misc]
         )
 
 
-_ANCHOR = torch.empty(0, device="cpu", requires_grad=True)
+with torch.inference_mode(False):
+    _ANCHOR = torch.empty(0, device="cpu", requires_grad=True)
 
 
 def _add_send(context: Context, tensor: torch.Tensor) -> int:

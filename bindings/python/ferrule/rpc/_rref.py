@@ -158,6 +158,12 @@ class RRef(Generic[T]):
             self._methods |= {name}
         return create(self._agent, self._owner, _invoke, (self, name, args, kwargs), None, timeout)
 
+    def _check_sendable(self) -> None:
+        if self._agent.is_closed:
+            raise XlaRuntimeError(
+                "FAILED_PRECONDITION: an RRef from before shutdown() cannot be sent"
+            )
+
     def _reduce_for(self, packer: Packer) -> Any:
         hold = self._hold
         packer.references.append(packer.agent.own(self._cell, self._name) if hold is None else hold)

@@ -2,7 +2,6 @@
 
 import functools
 import io
-import warnings
 from typing import Any
 
 import torch
@@ -152,5 +151,5 @@ def _reduce_script_module(_: Packer, module: Any) -> Any:
 
 
 def _load_script(code: bytes) -> Any:
-    with warnings.catch_warnings(action="ignore"):
-        return torch.jit.load(io.BytesIO(code))
+    # torch 2.16 no longer exports this as `torch.jit.load`.
+    return torch.jit._serialization.load(io.BytesIO(code))

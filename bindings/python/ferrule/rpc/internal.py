@@ -48,9 +48,11 @@ class _InternalRPCPickler:
 class _Pickler(pickle.Pickler):
     beside: list[Any]
 
-    def persistent_id(self, value: object) -> int | None:
+    def persistent_id(self, value: Any) -> int | None:
         if type(value) in self.dispatch_table or _pickling.find_reducer(type(value)) is None:
             return None
+        if hasattr(type(value), "_check_sendable"):
+            value._check_sendable()
         self.beside.append(value)
         return len(self.beside) - 1
 
