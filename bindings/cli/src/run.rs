@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
+use ferrule::profiler::KernelTime;
 use ferrule::{
     Buffer, Client, Code, CompileOptions, CpuOptions, Element, ElementType, Error, Executable,
     GpuOptions, HostBuffer, HostBufferSemantics, Result,
@@ -15,6 +16,9 @@ use crate::{npy, print_line};
 const PREVIEW: usize = 8;
 const BENCH_TIME: Duration = Duration::from_secs(1);
 const BENCH_RUNS: usize = 3;
+/// The most runs that a profile sums, and how many kernels it lists.
+const PROFILE_RUNS: usize = 100;
+const PROFILE_ROWS: usize = 15;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -29,6 +33,9 @@ pub(crate) struct Arguments {
     /// Also time the compiler, and runs for a second.
     #[arg(long)]
     bench: bool,
+    /// Also print the kernels that cost the most.
+    #[arg(long)]
+    profile: bool,
     /// The back end to run it on.
     #[arg(long, value_enum, default_value_t = Backend::Cpu)]
     client: Backend,
@@ -72,6 +79,9 @@ fn about_file(path: &Path) -> impl Fn(io::Error) -> Error {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
+    if arguments.profile && !matches!(arguments.client, Backend::Cpu) {
+        return Err(Error::unimplemented("--profile times only the kernels of --client cpu"));
+    }
     let client = arguments.client.client()?;
     let text = fs::read(&arguments.program).map_err(about_file(&arguments.program))?;
     let start = Instant::now();
@@ -104,8 +114,11 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         fs::create_dir_all(folder).map_err(about_file(folder))?;
     }
 
-    let spares =
-        if arguments.bench { inputs.iter().map(duplicate).collect() } else { Ok(Vec::new()) }?;
+    let spares = if arguments.bench || arguments.profile {
+        inputs.iter().map(duplicate).collect()
+    } else {
+        Ok(Vec::new())
+    }?;
     for (position, result) in launch(&executable, &inputs)?.0.iter().enumerate() {
         let result = result.to_host()?;
         print_line(format_args!("output_{position}: {}{}", result.shape(), preview(&result)?))?;
@@ -117,7 +130,10 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     }
     if arguments.bench {
         print_line(format_args!("compile: {compile_time:.2?}"))?;
-        bench(&executable, inputs, &spares)?;
+        bench(&executable, &mut inputs, &spares)?;
+    }
+    if arguments.profile {
+        profile(&executable, &mut inputs, &spares)?;
     }
     Ok(())
 }
@@ -137,16 +153,49 @@ fn launch(executable: &Executable, inputs: &[Buffer]) -> Result<(Vec<Buffer>, Du
     Ok((execution.results, start.elapsed()))
 }
 
-/// Times runs. Between them, donated inputs are made again from `spares`.
-fn bench(executable: &Executable, mut inputs: Vec<Buffer>, spares: &[Buffer]) -> Result<()> {
+/// Times runs for a second, or `most` of them. Donated inputs are made again from `spares`.
+fn repeat(
+    executable: &Executable,
+    inputs: &mut [Buffer],
+    spares: &[Buffer],
+    most: usize,
+) -> Result<Vec<Duration>> {
     let (start, mut times) = (Instant::now(), Vec::new());
-    while times.len() < BENCH_RUNS || start.elapsed() < BENCH_TIME {
+    while times.len() < BENCH_RUNS || (start.elapsed() < BENCH_TIME && times.len() < most) {
         for (input, spare) in inputs.iter_mut().zip(spares).filter(|(input, _)| input.is_deleted())
         {
             *input = duplicate(spare)?;
         }
-        times.push(launch(executable, &inputs)?.1);
+        times.push(launch(executable, inputs)?.1);
     }
+    Ok(times)
+}
+
+fn profile(executable: &Executable, inputs: &mut [Buffer], spares: &[Buffer]) -> Result<()> {
+    let recording = ferrule::profiler::start()?;
+    let runs = repeat(executable, inputs, spares, PROFILE_RUNS)?.len();
+    let trace = recording.finish();
+    let kernels = trace.kernels();
+    let total: Duration = kernels.iter().map(|kernel| kernel.total).sum();
+    print_line(format_args!("profile: {} kernels, {total:.2?} in {runs} runs", kernels.len()))?;
+    if trace.dropped() > 0 {
+        print_line(format_args!("the last {} calls are not counted", trace.dropped()))?;
+    }
+    print_line(format_args!(" share       each    calls  kernel"))?;
+    for KernelTime { name, shape, source, calls, total: own, .. } in
+        kernels.iter().take(PROFILE_ROWS)
+    {
+        let (share, each) = (100.0 * own.div_duration_f64(total), own.div_f64(*calls as f64));
+        let at = if source.is_empty() { "" } else { " at " };
+        print_line(format_args!(
+            "{share:5.1}% {each:>10.2?} {calls:8}  {name} {shape}{at}{source}"
+        ))?;
+    }
+    Ok(())
+}
+
+fn bench(executable: &Executable, inputs: &mut [Buffer], spares: &[Buffer]) -> Result<()> {
+    let mut times = repeat(executable, inputs, spares, usize::MAX)?;
     times.sort_unstable();
     let (median, fastest, runs) = (times[times.len() / 2], times[0], times.len());
     print_line(format_args!("run: median {median:.2?}, fastest {fastest:.2?}, {runs} runs"))

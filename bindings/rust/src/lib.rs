@@ -15,11 +15,13 @@
 //! ```
 
 pub mod array;
+pub mod builder;
 mod clients;
 pub mod distributed;
 pub mod dlpack;
 mod gpu;
 mod group;
+pub mod profiler;
 
 pub use clients::{
     CpuOptions, connect_cpu_client, get_cpu_client, get_distributed_cpu_client,

@@ -72,7 +72,9 @@ pub(crate) fn post(
 ) -> Result<Work, Error> {
     let (element, mut operands) = (array.shape().element(), Operands::default());
     let data = operands.add(array, access)?;
-    let (work, ticket) = Work::new(driver, operands, access == Access::Write);
+    let is_receive = access == Access::Write;
+    let name = if is_receive { "recv" } else { "send" };
+    let (work, ticket) = Work::new(driver, operands, is_receive, name);
     let (tag, started) = (tag.cast_unsigned(), Instant::now());
     let message = Message { peer, tag, element, data, ticket, started };
     driver.submit(job(message), data.len() <= SMALL_BYTES);

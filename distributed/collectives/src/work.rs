@@ -1,8 +1,10 @@
 //! The two ends of an operation under way.
 
+use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use ferrule_core::trace::{self, Relation, Span};
 use ferrule_core::{Error, Event, Promise, Result};
 use ferrule_transport::mesh::name_ranks;
 
@@ -21,6 +23,7 @@ pub struct Work {
 /// The engine's end of a [`Work`]. The operands come first, so as to be dropped first.
 pub(crate) struct Ticket {
     pub(crate) operands: Operands,
+    span: Span,
     promise: Promise,
     source: Option<Arc<OnceLock<usize>>>,
 }
@@ -30,11 +33,13 @@ impl Work {
         driver: &Arc<Driver>,
         operands: Operands,
         is_receive: bool,
+        name: impl Display,
     ) -> (Self, Ticket) {
+        let span = trace::span("collective", name).related(Relation::Detached);
         let (promise, event) = Event::pending(Some(driver.clone()));
         let source = is_receive.then(Arc::default);
         let work = Self { event, driver: driver.clone(), source: source.clone() };
-        (work, Ticket { operands, promise, source })
+        (work, Ticket { operands, span, promise, source })
     }
 
     /// The operation's end.
@@ -71,6 +76,7 @@ impl Ticket {
 
     pub(crate) fn finish(self, outcome: Result<()>) {
         self.operands.release(outcome.is_ok());
+        drop(self.span);
         self.promise.complete(outcome);
     }
 }

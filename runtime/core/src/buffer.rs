@@ -8,7 +8,7 @@ use ferrule_ir::Shape;
 
 use crate::backend::{AddressSpace, DeviceBuffer, Memory};
 use crate::sync::Mutex;
-use crate::{Client, Device, Error, Event, HostArray, HostBufferSemantics, Result, Token};
+use crate::{Client, Device, Error, Event, HostArray, HostBufferSemantics, Result, Token, trace};
 
 /// An immutable tensor on a device, perhaps still being computed. Clones share it.
 ///
@@ -78,6 +78,11 @@ impl Buffer {
         &self.0.wrapper
     }
 
+    #[inline]
+    fn span(&self, transfer: &str) -> trace::Span {
+        trace::span("transfer", transfer).with("shape", self.shape()).with("from", self.device())
+    }
+
     /// Another hold on the memory.
     pub(crate) fn share(&self) -> Result<DeviceBuffer> {
         Ok(self.0.contents.lock().live()?.0.clone())
@@ -127,6 +132,7 @@ impl Buffer {
     /// waits for this buffer.
     pub fn copy_to_device(&self, target: &Device) -> Result<Self> {
         let client = self.device().client();
+        let _span = self.span("device to device").with("to", target);
         if target.client != *client {
             let (host, semantics) = (self.to_host()?, HostBufferSemantics::ImmutableOnlyDuringCall);
             let array = HostArray::from_bytes(self.shape().clone(), host.bytes())?;
@@ -177,6 +183,7 @@ impl Buffer {
 
     /// Waits for the elements and gives them to the host, with no copy where it can address them.
     pub fn to_host(&self) -> Result<HostBuffer> {
+        let _span = self.span("device to host");
         let DeviceBuffer { memory, ready } = self.host_copy()?;
         ready.wait()?;
         HostBuffer::new(self.shape().clone(), memory)

@@ -26,15 +26,22 @@ type Receiver = dyn Fn(&mut [TensorMut<'_>]) -> Result<()> + Send + Sync;
 
 /// The host's ends of channels, by channel id.
 ///
-/// A callback runs inside the launch, so it must not wait for later work on the same device. Its
-/// error or panic fails the launch.
+/// A callback runs inside the launch, and may launch other programs and wait for them. Its error
+/// or panic fails the launch.
 #[derive(Clone, Default)]
 pub struct HostCallbacks {
     pub(crate) sends: HashMap<i64, Arc<Sender>>,
     pub(crate) recvs: HashMap<i64, Arc<Receiver>>,
+    kept: Vec<Arc<dyn Send + Sync>>,
 }
 
 impl HostCallbacks {
+    /// Keeps `owner` until the executable is gone and its last launch has ended.
+    #[doc(hidden)]
+    pub fn keep(&mut self, owner: impl Send + Sync + 'static) {
+        self.kept.push(Arc::new(owner));
+    }
+
     /// Has `callback` take what the program sends on a channel.
     pub fn on_send(
         &mut self,

@@ -15,7 +15,7 @@ use crate::executable::ExecutableState;
 use crate::live::LiveSet;
 use crate::{
     Buffer, Cancel, CompileOptions, CustomCallArguments, Device, Error, Executable, ForkGuard,
-    HostArray, HostBufferSemantics, Result, Source, stored,
+    HostArray, HostBufferSemantics, Result, Source, stored, trace,
 };
 
 /// The passes that come before any back end. They are in a crate above this one.
@@ -195,6 +195,7 @@ impl Client {
             other => other,
         };
         let shape = array.shape().clone();
+        let _span = trace::span("transfer", "host to device").with("shape", &shape).with("to", id);
         let buffer = self.backend()?.put(self.local_index(id)?, array, semantics)?;
         Ok(Buffer::new(self, id, shape, buffer))
     }
@@ -273,9 +274,8 @@ impl Client {
 
     /// Names a function for the `custom_call` ops of programs compiled from now on.
     ///
-    /// It runs inside the launch, so it must not wait for work that is queued on the same device.
-    /// A one-device program that it launches on ready arguments runs at once. Its error or panic
-    /// fails the launch.
+    /// It runs inside the launch, and may launch programs without collectives and wait for them. Its
+    /// error or panic fails the launch.
     pub fn register_custom_call(
         &self,
         target: &str,

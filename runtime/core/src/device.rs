@@ -71,7 +71,7 @@ impl Device {
         Ok(self.client.backend()?.memory_stats(self.index()?))
     }
 
-    /// Copies the tensors for one `infeed` op into the device's queue.
+    /// Copies the tensors for one `infeed` op into the device's queue, once that has room.
     pub fn transfer_to_infeed(&self, entry: &[HostArray<'_>]) -> Result<()> {
         self.client.backend()?.infeed(self.index()?, entry)
     }

@@ -51,6 +51,11 @@ pub trait Producer: Send + Sync {
     /// Lets a waiter do work towards `event`, for about `time`, instead of sleeping through it.
     fn help(&self, _event: &Event, _time: Duration) {}
 
+    /// Whether `event` cannot complete until this thread has returned from a host callback.
+    fn awaits_caller(&self, _event: &Event) -> bool {
+        false
+    }
+
     /// A device's own marker, which its other streams can wait for without the host.
     fn fence(&self) -> Option<&dyn Any> {
         None
@@ -138,6 +143,7 @@ impl Event {
     /// that failed (the inner one).
     #[doc(hidden)]
     pub fn settle(&self) -> Result<Result<()>> {
+        self.check_reachable()?;
         if let Some(waiter) = WAITER.get() {
             with_waiter(None, || waiter(self))?;
         }
@@ -146,6 +152,23 @@ impl Event {
                 return Ok(outcome);
             }
         }
+    }
+
+    /// Refuses a wait that could never end.
+    pub(crate) fn check_reachable(&self) -> Result<()> {
+        let producer = self.0.as_ref().and_then(|state| state.producer.as_ref());
+        if producer.is_some_and(|producer| producer.awaits_caller(self)) {
+            return Err(Error::failed_precondition(
+                "a host callback cannot use the results of its own launch, or of a later one on \
+                 the same device",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Whether both are the same pending or failed event.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.0.as_ref().zip(other.0.as_ref()).is_some_and(|(a, b)| Arc::ptr_eq(a, b))
     }
 
     /// Blocks for about `timeout` at most, and gives the outcome if there is one by then.

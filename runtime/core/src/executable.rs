@@ -157,6 +157,7 @@ impl Executable {
         client.backend()?;
         let (compiler, mut options) = (client.clone(), options.clone());
         let (placement, compiled) = run_compiler(move |cancel| {
+            let _span = crate::trace::span("compile", "compile");
             let placement = prepare(&compiler, &mut source, &mut options)?;
             let (code, shardings) = first_code(&compiler, &source, &options, cancel)?;
             let fingerprint = OnceLock::new();

@@ -28,6 +28,7 @@ mod store;
 mod stored;
 pub mod sync;
 mod task;
+pub mod trace;
 
 pub use buffer::{Buffer, Export, HostBuffer};
 pub use callbacks::{CustomCallArguments, HostCallbacks};

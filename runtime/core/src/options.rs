@@ -1,6 +1,6 @@
 //! How a program is to be compiled.
 
-use crate::HostCallbacks;
+use crate::{HostCallbacks, Result, stored};
 
 /// The choices that go with a program. Start from `default()` and set fields.
 #[derive(Clone, Debug)]
@@ -18,6 +18,14 @@ pub struct CompileOptions {
     pub parameter_is_tupled_arguments: bool,
     /// The host's ends of the program's `send` and `recv` channels. They are not serialized.
     pub host_callbacks: HostCallbacks,
+}
+
+impl CompileOptions {
+    /// The options within a serialized executable.
+    #[doc(hidden)]
+    pub fn stored_in(serialized: &[u8]) -> Result<Self> {
+        Ok(stored::decode(serialized)?.1)
+    }
 }
 
 impl Default for CompileOptions {

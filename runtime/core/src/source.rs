@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use ferrule_ir::Verified;
 
-use crate::Result;
+use crate::{Result, trace};
 
 /// A program's bytes, read and verified on demand: a back end may accept ops that we do not know.
 pub struct Source {
@@ -33,7 +33,13 @@ impl Source {
 
     /// The program, or why it is wrong.
     pub fn module(&self) -> Result<&Verified> {
-        let read = || Ok(ferrule_ir::verify(ferrule_ir::parse(&self.bytes)?)?);
+        let read = || {
+            let parsing = trace::span("compile", "parse");
+            let module = ferrule_ir::parse(&self.bytes)?;
+            drop(parsing);
+            let _span = trace::span("compile", "verify");
+            Ok(ferrule_ir::verify(module)?)
+        };
         self.module.get_or_init(read).as_ref().map_err(Clone::clone)
     }
 }

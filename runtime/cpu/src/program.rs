@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferrule_compiler::{expand, plan, simplify};
 use ferrule_core::host::{Alias, Frame, HostProgram, ProgramInfo};
-use ferrule_core::{Cancel, Result};
+use ferrule_core::{Cancel, Result, trace};
 use ferrule_cpu_base::{Pool, Target};
 use ferrule_ir::{Module, Op, ValueId};
 use rustc_hash::FxHashMap;
@@ -12,10 +12,11 @@ use rustc_hash::FxHashMap;
 use crate::compile::Compiler;
 use crate::engine::MachineCode;
 use crate::memory::{Constant, Memory};
-use crate::work::{self, Run, Work};
+use crate::work::{self, Labelled, Run};
 
 pub struct Program {
-    steps: Vec<Work>,
+    steps: Vec<Labelled>,
+    files: Vec<String>,
     constants: Vec<Constant>,
     machine_code: MachineCode,
     /// Where the steps' scratch starts in the temporary memory, after the plan's buffers.
@@ -42,6 +43,7 @@ impl Program {
         let plan = plan::plan(function, aliases, &mut takes_loop, cancel)?;
         tracing::debug!("planned {}:\n{plan}", module.name);
 
+        let _span = trace::span("compile", "generate code");
         let mut compiler =
             Compiler::new(function, module.grid(), &plan, small_loops, target, cancel);
         let steps = compiler.steps(&plan.steps)?;
@@ -52,7 +54,16 @@ impl Program {
                 + constants.iter().map(|c| c.bytes().len()).sum::<usize>(),
             cost: work::cost(&steps),
         };
-        Ok(Self { steps, constants, machine_code, scratch_offset: plan.temp_bytes, info, pool })
+        let files = module.files.clone();
+        Ok(Self {
+            steps,
+            files,
+            constants,
+            machine_code,
+            scratch_offset: plan.temp_bytes,
+            info,
+            pool,
+        })
     }
 }
 
@@ -69,6 +80,7 @@ impl HostProgram for Program {
             pool: &self.pool,
             cancel: frame.cancel,
             effects: frame.effects,
+            traced: trace::is_on().then_some(&self.files),
         };
         // SAFETY: the caller's frame has the parameters, results and temporary memory of the plan.
         unsafe { work::run_all(&self.steps, &run) }

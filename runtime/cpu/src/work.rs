@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
+use ferrule_compiler::plan::Label;
 use ferrule_core::host::Effects;
 use ferrule_core::{Cancel, Result};
 use ferrule_cpu_base::{Call, Kernel, Pool, Shared};
@@ -29,6 +30,8 @@ pub struct Run<'a> {
     pub pool: &'a Pool,
     pub cancel: &'a Cancel,
     pub effects: &'a dyn Effects,
+    /// The module's source files, if this run is traced.
+    pub traced: Option<&'a [String]>,
 }
 
 impl Run<'_> {
@@ -46,7 +49,13 @@ pub struct Launch {
     pub outputs: Vec<Fixed>,
 }
 
-/// One step.
+/// One step, and what a trace calls it.
+pub struct Labelled {
+    pub work: Work,
+    pub label: Box<Label>,
+}
+
+/// What a step does.
 pub enum Work {
     Loop(Box<Loop>),
     Rows(RowGroup),
@@ -65,21 +74,21 @@ pub enum Work {
         bytes: usize,
     },
     While {
-        condition: Vec<Work>,
+        condition: Vec<Labelled>,
         predicate: Fixed,
-        body: Vec<Work>,
+        body: Vec<Labelled>,
         trips: Option<u64>,
     },
     Case {
         index: Fixed,
-        branches: Vec<Vec<Work>>,
+        branches: Vec<Vec<Labelled>>,
     },
 }
 
 /// Roughly the nanoseconds that steps take on one thread, if that is bounded.
-pub fn cost(steps: &[Work]) -> Option<u64> {
+pub fn cost(steps: &[Labelled]) -> Option<u64> {
     steps.iter().try_fold(0_u64, |sum, step| {
-        let nanos = match step {
+        let nanos = match &step.work {
             Work::Loop(nest) => nest.cost(),
             Work::Rows(group) => group.cost(),
             Work::Launch(launch) => launch.cost?,
@@ -101,9 +110,12 @@ pub fn cost(steps: &[Work]) -> Option<u64> {
 ///
 /// # Safety
 /// `run` must be of the program that they were compiled for, with the steps before them done.
-pub unsafe fn run_all(steps: &[Work], run: &Run<'_>) -> Result<()> {
-    // SAFETY: the plan gives each step live buffers of the sizes that it was compiled for.
-    steps.iter().try_for_each(|step| unsafe { step.run(run) })
+pub unsafe fn run_all(steps: &[Labelled], run: &Run<'_>) -> Result<()> {
+    steps.iter().try_for_each(|step| {
+        let _span = run.traced.map(|files| step.label.span(files));
+        // SAFETY: the plan gives each step live buffers of the sizes that it was compiled for.
+        unsafe { step.work.run(run) }
+    })
 }
 
 impl Work {

@@ -7,7 +7,7 @@ use crate::infer::{Site, infer, refine_results};
 use crate::{ElementType, Function, IdMap, Location, Op, OpKind, Region, Type, ValueId, Values};
 
 /// A function under construction. Ops go to the region that was opened last.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Builder {
     types: IdMap<ValueId, Type>,
     ops: Vec<Op>,

@@ -127,8 +127,10 @@ impl fmt::Display for Diagnostic {
         if let Some(file) = &self.file {
             write!(f, "{file}:")?;
         }
-        if self.location != Location::default() {
-            write!(f, "{}:{}: ", self.location.line, self.location.column)?;
+        match self.location {
+            Location { line: 0, column: 0, .. } => {}
+            Location { line, column: 0, .. } => write!(f, "{line}: ")?,
+            Location { line, column, .. } => write!(f, "{line}:{column}: ")?,
         }
         f.write_str(&self.message)
     }

@@ -45,7 +45,7 @@ pub fn check_shape(shape: &Shape) -> Result<()> {
 }
 
 /// Refuses a type that holds too large a tensor or nests too deep.
-pub(crate) fn check_type(value_type: &Type, depth: usize) -> Result<()> {
+pub fn check_type(value_type: &Type, depth: usize) -> Result<()> {
     match value_type {
         Type::Tensor(shape) => check_shape(shape),
         Type::Token => Ok(()),

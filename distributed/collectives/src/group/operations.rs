@@ -34,7 +34,7 @@ impl ProcessGroup {
     ) -> Result<Work> {
         self.driver.check_process()?;
         let is_small = operands.byte_size() <= SMALL_BYTES;
-        let (work, ticket) = Work::new(&self.driver, operands, false);
+        let (work, ticket) = Work::new(&self.driver, operands, false, call);
         let collective = Collective { call, flows, rounds: rounds.into() };
         self.driver.submit(Job::Collective(collective, ticket), is_small);
         Ok(work)

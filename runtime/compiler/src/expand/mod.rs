@@ -36,6 +36,7 @@ const MAX_VALUES: usize = 1 << 23;
 ///
 /// The function lists no donations, since their positions count tuples and tokens.
 pub fn expand(module: &Module, cancel: &Cancel) -> Result<Function> {
+    let _span = ferrule_core::trace::span("compile", "expand");
     let (entry, emitter) = (&module.functions[module.entry], Emitter::default());
     let parameters: Vec<_> = leaf_shapes(entry, &entry.body.parameters).cloned().collect();
     let body = emitter.try_region(&parameters, |arguments| {

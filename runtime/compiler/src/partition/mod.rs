@@ -30,6 +30,7 @@ use self::rules::Rule;
 /// The module must be static. A parameter with no sharding gets the one that its first use asks
 /// for, and a result with none stays as it was computed.
 pub fn partition(module: &Verified, cancel: &Cancel) -> Result<(Verified, Shardings)> {
+    let _span = ferrule_core::trace::span("compile", "partition");
     let mut copies = Copies {
         module,
         cancel,

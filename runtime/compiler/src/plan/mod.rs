@@ -14,6 +14,7 @@ mod cluster;
 mod control;
 mod display;
 mod fuse;
+mod label;
 mod layout;
 mod lower;
 mod memory;
@@ -29,6 +30,7 @@ use ferrule_core::host::Alias;
 use ferrule_core::{Cancel, Result};
 use ferrule_ir::{Function, Id, IdMap, Literal, Op, Region, ValueId, define_id};
 
+pub use label::{Label, Labeller};
 pub use layout::{Axis, Layout, Shift, Space};
 pub use nest::{Access, Nest, Reduction, Sink, Source};
 pub use step::{Control, Dot, Footprint, Opaque, Pointer, Rows, Step, Strided};
@@ -117,6 +119,7 @@ pub fn plan<'f>(
     takes_loop: &mut TakesLoop<'_>,
     cancel: &Cancel,
 ) -> Result<Plan<'f>> {
+    let _span = ferrule_core::trace::span("compile", "plan");
     let buffer = |value| Buffer { bytes: function.shape(value).byte_size(), home: Home::None };
     let mut planner = Planner {
         function,

@@ -22,6 +22,7 @@ use crate::uses::has_effects;
 
 /// Simplifies the result of [`expand`](crate::expand), in time linear in its size.
 pub fn simplify(function: &Function, cancel: &Cancel) -> Result<Function> {
+    let _span = ferrule_core::trace::span("compile", "simplify");
     let mut rewriter = Rewriter {
         old: function,
         new: Function { name: function.name.clone(), ..Function::default() },

@@ -23,6 +23,7 @@ type Result<T> = std::result::Result<T, Diagnostic>;
 /// `argument_shapes` has one entry for each tensor that the entry function takes: tuples are
 /// flattened and tokens left out.
 pub fn specialize(module: &Verified, argument_shapes: &[Shape]) -> Result<Verified> {
+    let _span = ferrule_core::trace::span("compile", "specialize");
     let entry = &module.functions[module.entry];
     let mut shapes = argument_shapes.iter().enumerate();
     let parameters = entry

@@ -15,6 +15,7 @@ use crate::callbacks::CustomCallTarget;
 use crate::collective::{Communicator, Team, Topology};
 use crate::{
     Cancel, CompileOptions, Event, HostArray, HostBufferSemantics, Result, Signature, Source, os,
+    trace,
 };
 
 /// Smaller copies are made at once: handing them to a thread would take about as long.
@@ -76,7 +77,10 @@ fn queued_buffer(
     let cost = Duration::from_nanos(size as u64 / BYTES_PER_NANOSECOND);
     let memory = HostMemory::unfilled();
     let target = memory.clone();
-    let work = Box::new(move |_: &Cancel| copy().map(|block| target.fill(block)));
+    let work = Box::new(move |_: &Cancel| {
+        let _span = trace::span("transfer", "background copy").with("bytes", size);
+        copy().map(|block| target.fill(block))
+    });
     Ok(memory.into_buffer(queue.open()?.push(Arc::new([input]), Some(cost), work)))
 }
 
@@ -147,7 +151,10 @@ impl Backend for HostBackend {
         match buffer.ready.outcome() {
             Some(Ok(())) if size <= INLINE_BYTES => copy().map(ready_buffer),
             Some(_) => queued_buffer(&self.uploads, buffer.ready.clone(), size, copy),
-            None => queued_buffer(&self.devices[from].launches, buffer.ready.clone(), size, copy),
+            None => self.devices[from].launches.route(|queue| {
+                buffer.ready.check_reachable()?;
+                queued_buffer(queue, buffer.ready.clone(), size, copy)
+            }),
         }
     }
 

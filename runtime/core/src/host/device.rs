@@ -16,8 +16,8 @@ use crate::{Cancel, Event, HostArray, Result};
 pub struct HostDevice {
     pub(super) pool: Arc<Pool>,
     pub(super) launches: Queue,
-    pub(super) infeed: Feed,
-    pub(super) outfeed: Feed,
+    pub(super) infeed: Feed<Block>,
+    pub(super) outfeed: Feed<Block>,
 }
 
 impl Default for HostDevice {
@@ -42,12 +42,11 @@ impl HostDevice {
         self.pool.release();
     }
 
-    /// Copies the tensors for one `infeed` op into its queue.
+    /// Copies the tensors for one `infeed` op into its queue, once that has room.
     pub fn push_infeed(&self, entry: &[HostArray<'_>]) -> Result<()> {
         let copy =
             |array: &HostArray<'_>| Ok((array.shape().clone(), copy_array(&self.pool, array)?));
-        self.infeed.push(entry.iter().map(copy).collect::<Result<_>>()?);
-        Ok(())
+        self.infeed.push(entry.iter().map(copy).collect::<Result<_>>()?, Event::wait)
     }
 
     /// Waits for the tensors of the next `outfeed` op.

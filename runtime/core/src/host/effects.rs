@@ -1,6 +1,5 @@
 //! What a program reaches outside itself: linked when it is compiled, called when it runs.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::ptr;
 use std::sync::Arc;
@@ -15,9 +14,9 @@ use super::{Effects, Tensor, TensorMut};
 use crate::callbacks::CustomCallTarget;
 use crate::collective::{Exchange, Member, Operands};
 use crate::sync::Mutex;
-use crate::{Cancel, Code, CustomCallArguments, Error, HostArray, HostCallbacks, Result};
+use crate::{Cancel, Code, CustomCallArguments, Error, Event, HostArray, HostCallbacks, Result};
 
-/// How often a launch that waits for infeed looks whether it was cancelled.
+/// How often a launch that waits at a feed looks whether it was cancelled.
 const CANCEL_INTERVAL: Duration = Duration::from_millis(20);
 
 type Targets = HashMap<String, Arc<CustomCallTarget>>;
@@ -123,8 +122,8 @@ fn unknown_target(target: &str) -> String {
          Export that step as plain ops (in JAX, write it with jax.numpy or jax.lax)"
     };
     format!(
-        "custom_call: the target @{target} {advice}. A Rust program can also supply it with \
-         Client::register_custom_call"
+        "custom_call: the target @{target} {advice}. A program can also supply it, with \
+         register_custom_call_target in Python or Client::register_custom_call in Rust"
     )
 }
 
@@ -144,24 +143,6 @@ pub(super) struct Role {
     pub(super) member: Option<Arc<dyn Member>>,
 }
 
-thread_local! {
-    static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Whether this thread is in the user's code, inside a launch. A launch that it makes from there
-/// runs on the spot if it can, since the device's queue may be waiting for this very thread.
-#[inline]
-pub(super) fn in_callback() -> bool {
-    IN_CALLBACK.get()
-}
-
-fn call_back(function: impl FnOnce() -> Result<()>) -> Result<()> {
-    let outer = IN_CALLBACK.replace(true);
-    let outcome = crate::catch_panic(function);
-    IN_CALLBACK.set(outer);
-    outcome
-}
-
 fn unlinked() -> Error {
     Error::internal("the compiler made an effect that the program does not have")
 }
@@ -169,6 +150,13 @@ fn unlinked() -> Error {
 /// Hides what recycled memory held from code that we did not write.
 fn clear(results: &mut [TensorMut<'_>]) {
     results.iter_mut().for_each(|result| result.bytes.fill(0));
+}
+
+impl Surroundings<'_> {
+    fn pause(&self, until: &Event) -> Result<()> {
+        until.wait_timeout(CANCEL_INTERVAL);
+        self.cancel.check()
+    }
 }
 
 impl Effects for Surroundings<'_> {
@@ -189,10 +177,7 @@ impl Effects for Surroundings<'_> {
     }
 
     fn infeed(&self, results: &mut [TensorMut<'_>]) -> Result<()> {
-        let entry = self.device.infeed.pop(|arrival| {
-            arrival.wait_timeout(CANCEL_INTERVAL);
-            self.cancel.check()
-        })?;
+        let entry = self.device.infeed.pop(|change| self.pause(change))?;
         let wanted = || results.iter().map(|result| result.shape);
         let given = || entry.iter().map(|(shape, _)| shape);
         if !wanted().eq(given()) {
@@ -218,17 +203,17 @@ impl Effects for Surroundings<'_> {
             let array = HostArray::from_bytes(operand.shape.clone(), operand.bytes)?;
             Ok((operand.shape.clone(), copy_array(&self.device.pool, &array)?))
         };
-        self.device.outfeed.push(operands.iter().map(copy).collect::<Result<_>>()?);
-        Ok(())
+        let entry = operands.iter().map(copy).collect::<Result<_>>()?;
+        self.device.outfeed.push(entry, |change| self.pause(change))
     }
 
     fn send(&self, channel: i64, operands: &[Tensor<'_>]) -> Result<()> {
-        call_back(|| self.links.channels.sends.get(&channel).ok_or_else(unlinked)?(operands))
+        self.links.channels.sends.get(&channel).ok_or_else(unlinked)?(operands)
     }
 
     fn recv(&self, channel: i64, results: &mut [TensorMut<'_>]) -> Result<()> {
         clear(results);
-        call_back(|| self.links.channels.recvs.get(&channel).ok_or_else(unlinked)?(results))
+        self.links.channels.recvs.get(&channel).ok_or_else(unlinked)?(results)
     }
 
     fn custom_call(
@@ -239,6 +224,6 @@ impl Effects for Surroundings<'_> {
     ) -> Result<()> {
         clear(results);
         let function = self.links.targets.get(&call.target).ok_or_else(unlinked)?;
-        call_back(|| function(CustomCallArguments { config: &call.config, operands, results }))
+        function(CustomCallArguments { config: &call.config, operands, results })
     }
 }

@@ -6,14 +6,14 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::HostDevice;
-use super::effects::{Links, Role, Surroundings, in_callback};
+use super::effects::{Links, Role, Surroundings};
 use super::memory::{HostMemory, address_of, copy_buffer, take_block};
 use super::pool::Block;
-use super::queue::Open;
+use super::queue::{Open, in_callback};
 use super::{Frame, HostProgram, ProgramInfo};
 use crate::backend::{DeviceBuffer, DeviceBuffers, DeviceId, Program, Shard};
 use crate::collective::{Communicator, Team};
-use crate::{Cancel, Event, Result, Signature, StandardFloats, catch_panic};
+use crate::{Cancel, Error, Event, Result, Signature, StandardFloats, catch_panic, trace};
 
 /// Shorter programs run on the calling thread: handing them over would take about as long.
 const INLINE_NANOS: u64 = 100_000;
@@ -73,6 +73,7 @@ impl Linked {
         blocks: &mut Blocks,
         cancel: &Cancel,
     ) -> Result<()> {
+        let _span = trace::span("launch", "launch").with("device", device);
         let (device, _floats) = (&self.devices[device], StandardFloats::enter());
         let mut parameters: SmallVec<[_; 8]> = arguments.iter().map(address_of).collect();
         let mut results = SmallVec::<[_; 8]>::with_capacity(self.donors.len());
@@ -135,6 +136,26 @@ impl Linked {
         Event::ready()
     }
 
+    /// A callback's launches run one after another, so they cannot meet in a collective.
+    #[cold]
+    fn enqueue_nested(self: &Arc<Self>, shards: &mut [Shard]) -> Result<()> {
+        if self.peers.is_some() {
+            return Err(Error::failed_precondition(
+                "a host callback cannot launch a program with collectives, whose devices may be \
+                 waiting for the callback",
+            ));
+        }
+        let mut arguments = shards.iter().flat_map(|shard| &shard.arguments);
+        arguments.try_for_each(|argument| argument.ready.check_reachable())?;
+        shards.iter_mut().try_for_each(|Shard { device, rank, arguments, results, done }| {
+            let role = Role { rank: *rank, member: None };
+            self.devices[*device].launches.route(|queue| {
+                *done = self.enqueue(queue.open()?, *device, role, arguments, results);
+                Ok(())
+            })
+        })
+    }
+
     fn enqueue(
         self: &Arc<Self>,
         queue: Open<'_>,
@@ -184,10 +205,12 @@ impl Program for Launcher {
         results: &mut DeviceBuffers,
     ) -> Result<Event> {
         let (this, role) = (&self.0, Role::default());
-        if (this.is_brief(1) || in_callback()) && arguments.iter().all(is_ready) {
+        if this.is_brief(1) && arguments.iter().all(is_ready) {
             return Ok(this.run_inline(device, &role, arguments, results));
         }
-        Ok(this.enqueue(this.devices[device].launches.open()?, device, role, arguments, results))
+        arguments.iter().try_for_each(|argument| argument.ready.check_reachable())?;
+        let launches = &this.devices[device].launches;
+        launches.route(|queue| Ok(this.enqueue(queue.open()?, device, role, arguments, results)))
     }
 
     fn launch_shards(&self, shards: &mut [Shard]) -> Result<()> {
@@ -199,6 +222,10 @@ impl Program for Launcher {
                 *done = this.run_inline(*device, &role, arguments, results);
             }
             return Ok(());
+        }
+
+        if in_callback() {
+            return this.enqueue_nested(shards);
         }
 
         // All the queues are held before any gets its job. So every device sees launches and copies

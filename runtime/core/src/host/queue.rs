@@ -1,11 +1,12 @@
 //! Work that runs in order, on a thread that starts when it is first needed.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
+use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use super::effects::in_callback;
 use crate::event::spin_until;
 use crate::sync::{Condvar, Mutex, MutexGuard};
 use crate::{Cancel, Event, Producer, Promise, Result, catch_panic, task, with_waiter};
@@ -51,7 +52,34 @@ struct Job {
     done: Event,
 }
 
+thread_local! {
+    /// The queue whose job this thread is in. Only a host callback can ask for more work from there.
+    static RUNNING: Cell<*const Shared> = const { Cell::new(ptr::null()) };
+    /// For what this thread's callbacks ask for, which must not stand behind their own launch.
+    static NESTED: Nested = Nested(Queue::new("ferrule-nested"));
+}
+
+struct Nested(Queue);
+
+impl Drop for Nested {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+/// Whether the caller is a host callback.
+#[inline]
+pub(super) fn in_callback() -> bool {
+    !RUNNING.get().is_null()
+}
+
 impl Queue {
+    /// Gives `push` this queue, unless the caller is a host callback, which has one of its own.
+    #[inline]
+    pub(super) fn route<T>(&self, push: impl FnOnce(&Self) -> T) -> T {
+        if in_callback() { NESTED.with(|nested| push(&nested.0)) } else { push(self) }
+    }
+
     /// An empty queue, whose thread will have this name.
     pub fn new(name: &'static str) -> Self {
         Self(Arc::new(Shared { name, ..Shared::default() }))
@@ -134,11 +162,13 @@ impl Shared {
         let Some((work, promise)) = job.work.take() else { return false };
         let (inputs, cancel) = (job.inputs.clone(), job.cancel.clone());
         drop(state);
+        let enclosing = RUNNING.replace(self);
         let outcome = catch_panic(|| {
             with_waiter(None, || inputs.iter().try_for_each(Event::wait))?;
             cancel.check()?;
             work(&cancel)
         });
+        RUNNING.set(enclosing);
         let mut state = self.state.lock();
         state.jobs.pop_front();
         self.length.store(state.jobs.len(), Ordering::Relaxed);
@@ -158,6 +188,10 @@ impl Producer for Shared {
             inputs.extend_from_slice(&job.inputs);
         }
         inputs.iter().for_each(Event::interrupt);
+    }
+
+    fn awaits_caller(&self, event: &Event) -> bool {
+        ptr::eq(RUNNING.get(), self) && self.state.lock().jobs.iter().any(|job| job.done.is(event))
     }
 
     /// A caller that launches and then waits gets here before the queue's thread has woken. Running

@@ -2,7 +2,7 @@
 
 mod group;
 
-use ferrule_compiler::plan::{Control, Opaque, Plan, Step, Strided};
+use ferrule_compiler::plan::{Control, Labeller, Opaque, Plan, Step, Strided};
 use ferrule_core::{Cancel, Result};
 use ferrule_cpu_base::{Kernel, Target};
 use ferrule_cpu_kernels::plan_scatter_of_gather;
@@ -13,10 +13,11 @@ use crate::effect::{self, Collective, Effect};
 use crate::engine::Engines;
 use crate::loops::Prepared;
 use crate::places::Places;
-use crate::work::{Launch, Work};
+use crate::work::{Labelled, Launch, Work};
 
 pub struct Compiler<'p> {
     function: &'p Function,
+    labeller: Labeller<'p>,
     grid: Grid,
     target: Target,
     cancel: &'p Cancel,
@@ -38,11 +39,25 @@ impl<'p> Compiler<'p> {
         cancel: &'p Cancel,
     ) -> Self {
         let (places, engines) = (Places::new(plan), Engines::new(target.isa));
-        Self { function, grid, target, cancel, small_loops, places, engines, scratch_bytes: 0 }
+        let labeller = Labeller::new(function);
+        Self {
+            function,
+            labeller,
+            grid,
+            target,
+            cancel,
+            small_loops,
+            places,
+            engines,
+            scratch_bytes: 0,
+        }
     }
 
-    pub fn steps(&mut self, steps: &[Step<'_>]) -> Result<Vec<Work>> {
-        steps.iter().map(|step| self.step(step)).collect()
+    pub fn steps(&mut self, steps: &[Step<'_>]) -> Result<Vec<Labelled>> {
+        let labelled = |step| {
+            Ok(Labelled { work: self.step(step)?, label: Box::new(self.labeller.label(step)) })
+        };
+        steps.iter().map(labelled).collect()
     }
 
     fn step(&mut self, step: &Step<'_>) -> Result<Work> {

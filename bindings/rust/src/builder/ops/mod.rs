@@ -1,0 +1,19 @@
+//! XLA's ops, under XLA's names and with its arguments. Each checks its operands when it is called.
+
+mod collective;
+mod control;
+mod effect;
+mod elementwise;
+mod layout;
+mod linear;
+mod reduction;
+mod source;
+
+pub use collective::*;
+pub use control::*;
+pub use effect::*;
+pub use elementwise::*;
+pub use layout::*;
+pub use linear::*;
+pub use reduction::*;
+pub use source::*;
