@@ -89,7 +89,7 @@ def test_programs_come_as_text_bytes_or_paths(client, tmp_path):
         client.compile(3)
     with pytest.raises(TypeError, match=r"CompileOptions.*dict"):
         client.compile(double(2), {})
-    with pytest.raises(XlaRuntimeError, match=r"UNIMPLEMENTED.*callbacks"):
+    with pytest.raises(TypeError, match="host_callbacks takes"):
         client.compile(double(2), host_callbacks=[print])
 
 

@@ -1,7 +1,15 @@
 """A small, fast runtime for StableHLO."""
 
 from ferrule import distributed as distributed
+from ferrule import mlir as mlir
+from ferrule import ops as ops
+from ferrule import outfeed_receiver as outfeed_receiver
+from ferrule import profiler as profiler
+from ferrule import pytree as pytree
 from ferrule import rpc as rpc
+from ferrule._builder import XlaBuilder as XlaBuilder
+from ferrule._builder import XlaComputation as XlaComputation
+from ferrule._builder import XlaOp as XlaOp
 from ferrule._coordination import DistributedRuntimeClient as DistributedRuntimeClient
 from ferrule._coordination import DistributedRuntimeService as DistributedRuntimeService
 from ferrule._coordination import PreemptionSyncManager as PreemptionSyncManager
@@ -9,11 +17,16 @@ from ferrule._coordination import create_preemption_sync_manager as create_preem
 from ferrule._coordination import get_distributed_runtime_client as get_distributed_runtime_client
 from ferrule._coordination import get_distributed_runtime_service as get_distributed_runtime_service
 from ferrule._errors import XlaRuntimeError as XlaRuntimeError
+from ferrule._host import register_custom_call_target as register_custom_call_target
+from ferrule._jit import jit as jit
+from ferrule._jit import pmap as pmap
+from ferrule._jit import transfer_guard as transfer_guard
 from ferrule._native import Buffer as Buffer
 from ferrule._native import Client as Client
 from ferrule._native import Device as Device
 from ferrule._native import Executable as Executable
 from ferrule._native import GpuDevice as GpuDevice
+from ferrule._native import ShardedBuffer as ShardedBuffer
 from ferrule._native import Token as Token
 from ferrule._native import __version__ as __version__
 from ferrule._native import buffer_to_dlpack_managed_tensor as buffer_to_dlpack_managed_tensor
@@ -24,6 +37,10 @@ from ferrule._native import get_cpu_client as get_cpu_client
 from ferrule._native import get_gpu_client as get_gpu_client
 from ferrule._native import get_interpreter_client as get_interpreter_client
 from ferrule._native import is_optimized_build as is_optimized_build
+from ferrule._pprof import json_to_pprof_profile as json_to_pprof_profile
+from ferrule._pprof import pprof_profile_to_json as pprof_profile_to_json
+from ferrule._shape import Shape as Shape
+from ferrule._traceback import Traceback as Traceback
 from ferrule._types import CompiledMemoryStats as CompiledMemoryStats
 from ferrule._types import CompileOptions as CompileOptions
 from ferrule._types import GpuAllocatorConfig as GpuAllocatorConfig
@@ -31,5 +48,6 @@ from ferrule._types import HostBufferSemantics as HostBufferSemantics
 from ferrule._types import PrimitiveType as PrimitiveType
 from ferrule._types import ShardedToken as ShardedToken
 from ferrule._types import bfloat16_dtype as bfloat16_dtype
+from ferrule._weak_cache import weakref_lru_cache as weakref_lru_cache
 
 get_tfrt_cpu_client = get_cpu_client

@@ -144,6 +144,18 @@ class CompiledMemoryStats:
     temp_size_in_bytes: int
 
 
+@dataclass(frozen=True, slots=True)
+class ChannelHandle:
+    """Where a ``send`` or a ``recv`` meets its other end. It can stand for its number."""
+
+    handle: int
+    type: int
+    """As in XLA: 1 between devices, 2 to the host, and 3 from it."""
+
+    def __index__(self) -> int:
+        return self.handle
+
+
 class HloModule:
     """An executable's verified program."""
 

@@ -16,9 +16,10 @@ use crate::device::PyDevice;
 use crate::dtype::dtype_of;
 use crate::error::{OrRaise, exchange_exception};
 use crate::executable::PyToken;
+use crate::guard::{self, Route};
 use crate::held::collect_garbage;
 use crate::upload::upload;
-use crate::{dlpack, view};
+use crate::{dlpack, traceback, view};
 
 /// An immutable array on a device, perhaps still being computed.
 #[pyclass(frozen, weakref, name = "Buffer", module = "ferrule")]
@@ -27,14 +28,35 @@ pub struct PyBuffer {
     /// The client that made it.
     #[pyo3(get)]
     pub client: Py<PyClient>,
+    /// Where it was made, if `Traceback.enabled` was true then.
+    #[pyo3(get)]
+    traceback: Option<Py<PyAny>>,
 }
 
 impl PyBuffer {
     /// Makes the one Python object for a new buffer.
     pub fn wrap<'py>(client: &Bound<'py, PyClient>, buffer: Buffer) -> PyResult<Bound<'py, Self>> {
-        let object = Bound::new(client.py(), Self { buffer, client: client.clone().unbind() })?;
+        Self::wrap_traced(client, buffer, traceback::capture(client.py())?.as_ref())
+    }
+
+    /// Like [`wrap`](Self::wrap), for one of several buffers that share a traceback.
+    #[inline]
+    pub fn wrap_traced<'py>(
+        client: &Bound<'py, PyClient>,
+        buffer: Buffer,
+        traceback: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, Self>> {
+        let (py, client) = (client.py(), client.clone().unbind());
+        let traceback = traceback.map(|traceback| traceback.clone().unbind());
+        let object = Bound::new(py, Self { buffer, client, traceback })?;
         object.get().buffer.wrapper().store(object.as_ptr().cast(), Relaxed);
         Ok(object)
+    }
+
+    /// Its elements, for a caller that did not ask for a transfer by name.
+    pub fn fetch<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        guard::check(py, Route::ToHost(self.buffer.device()), self.buffer.shape())?;
+        view::to_numpy(py, &self.buffer)
     }
 
     /// The Python objects of those buffers that have one.
@@ -116,6 +138,8 @@ impl PyBuffer {
     /// Start a copy to a device of any client.
     pub fn copy_to_device<'py>(&self, device: &Bound<'py, PyDevice>) -> PyResult<Bound<'py, Self>> {
         let (py, target) = (device.py(), device.get());
+        let route = Route::Between(self.buffer.device(), &target.device);
+        guard::check_explicit(py, route, self.buffer.shape())?;
         Self::wrap(target.client.bind(py), call(py, || self.buffer.copy_to_device(&target.device))?)
     }
 
@@ -133,6 +157,7 @@ impl PyBuffer {
 
     /// Wait for the elements and return a read-only NumPy array, with no copy on the CPU.
     fn to_py<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        guard::check_explicit(py, Route::ToHost(self.buffer.device()), self.buffer.shape())?;
         view::to_numpy(py, &self.buffer)
     }
 
@@ -148,19 +173,19 @@ impl PyBuffer {
 
     // Without these, every buffer is true, and `int` and `float` read its bytes as a numeral.
     fn __bool__(&self, py: Python<'_>) -> PyResult<bool> {
-        self.to_py(py)?.is_truthy()
+        self.fetch(py)?.is_truthy()
     }
 
     fn __int__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        self.to_py(py)?.call_method0("__int__")
+        self.fetch(py)?.call_method0("__int__")
     }
 
     fn __float__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        self.to_py(py)?.call_method0("__float__")
+        self.fetch(py)?.call_method0("__float__")
     }
 
     fn __complex__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        self.to_py(py)?.call_method0("__complex__")
+        self.fetch(py)?.call_method0("__complex__")
     }
 
     #[pyo3(signature = (dtype=None, copy=None))]
@@ -171,7 +196,7 @@ impl PyBuffer {
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
         view::raise_discarded(py)?;
-        let array = self.to_py(py)?;
+        let array = self.fetch(py)?;
         match (dtype, copy) {
             (Some(dtype), _) if !self.dtype(py)?.eq(&dtype)? => match copy {
                 Some(false) => Err(PyValueError::new_err("another dtype needs a copy")),
@@ -250,7 +275,7 @@ impl PyBuffer {
         &self,
         py: Python<'py>,
     ) -> PyResult<(Bound<'py, PyAny>, (Bound<'py, PyAny>,))> {
-        Ok((py.import("ferrule._native")?.getattr("_unpickle_buffer")?, (self.to_py(py)?,)))
+        Ok((py.import("ferrule._native")?.getattr("_unpickle_buffer")?, (self.fetch(py)?,)))
     }
 
     fn __repr__(&self) -> String {

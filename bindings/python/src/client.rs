@@ -14,12 +14,15 @@ use pyo3::types::{PyByteArray, PyBytes, PyList, PyMemoryView, PyString, PyWeakre
 
 use crate::blocking::call;
 use crate::buffer::PyBuffer;
+use crate::builder::PyComputation;
 use crate::device::PyDevice;
 use crate::dtype::element_of;
 use crate::error::{OrRaise, exception};
 use crate::executable::PyExecutable;
 use crate::gpu::PyGpuDevice;
 use crate::group::{connect_devices, timeout};
+use crate::guard::{self, Route};
+use crate::host;
 use crate::upload::upload;
 
 /// A set of devices, and a compiler for them.
@@ -62,15 +65,11 @@ impl PyClient {
 
     fn load<'py>(
         slf: &Bound<'py, Self>,
-        host_callbacks: Vec<Bound<'py, PyAny>>,
         make: impl FnOnce(&Client) -> ferrule::Result<Executable>,
     ) -> PyResult<Bound<'py, PyExecutable>> {
-        if !host_callbacks.is_empty() {
-            let why = "host callbacks can be given only from Rust, in CompileOptions";
-            return Err(exception(Error::unimplemented(why)));
-        }
-        let executable = call(slf.py(), || make(&slf.get().client))?;
-        let object = Bound::new(slf.py(), PyExecutable::new(slf, executable))?;
+        let client = &slf.get().client;
+        let executable = call(slf.py(), || host::link(client).and_then(|()| make(client)))?;
+        let object = Bound::new(slf.py(), PyExecutable::new(slf, executable)?)?;
         slf.get().executables.call_method1(slf.py(), "add", (&object,))?;
         Ok(object)
     }
@@ -202,7 +201,9 @@ impl PyClient {
             }
         };
         let Ok(object) = argument.cast::<PyBuffer>() else {
-            return PyBuffer::wrap(slf, upload(argument, &device, semantics)?);
+            let buffer = upload(argument, &device, semantics)?;
+            guard::check_explicit(slf.py(), Route::ToDevice(&device), buffer.shape())?;
+            return PyBuffer::wrap(slf, buffer);
         };
         let buffer = &object.get().buffer;
         if semantics == HostBufferSemantics::ZeroCopy
@@ -211,6 +212,7 @@ impl PyClient {
         {
             return Ok(object.clone());
         }
+        guard::check_explicit(slf.py(), Route::Between(buffer.device(), &device), buffer.shape())?;
         PyBuffer::wrap(slf, call(slf.py(), || buffer.copy_to_device(&device))?)
     }
 
@@ -245,7 +247,14 @@ impl PyClient {
         compile_options: Option<&Bound<'py, PyAny>>,
         host_callbacks: Vec<Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyExecutable>> {
-        let options = compile_options.map(options).transpose()?.unwrap_or_default();
+        let mut options = compile_options.map(options).transpose()?.unwrap_or_default();
+        host::connect(&host_callbacks, &mut options.host_callbacks)?;
+        if computation.is_instance(&slf.py().import("ferrule")?.getattr("XlaComputation")?)? {
+            let callbacks: Vec<_> = computation.getattr("_callbacks")?.extract()?;
+            host::connect(&callbacks, &mut options.host_callbacks)?;
+            let built = computation.getattr("_handle")?.cast_into::<PyComputation>()?;
+            return Self::load(slf, |client| built.get().0.compile(client, &options));
+        }
         if let Ok(text) = computation.cast::<PyString>() {
             let text = text.to_string_lossy();
             // Every program has a brace, so this never refuses one.
@@ -255,15 +264,15 @@ impl PyClient {
                      pathlib.Path"
                 ))));
             }
-            return Self::load(slf, host_callbacks, |client| client.compile(&*text, &options));
+            return Self::load(slf, |client| client.compile(&*text, &options));
         }
         let bytes = if computation.hasattr("__fspath__")? {
             let path = slf.py().import("pathlib")?.call_method1("Path", (computation,))?;
             path.call_method0("read_bytes")?.cast_into()?
         } else {
-            bytes(computation, "StableHLO as str, bytes or a path object")?
+            bytes(computation, "an XlaComputation, or StableHLO as str, bytes or a path object")?
         };
-        Self::load(slf, host_callbacks, |client| client.compile(bytes.as_bytes(), &options))
+        Self::load(slf, |client| client.compile(bytes.as_bytes(), &options))
     }
 
     /// An executable's program and options, in a form that any machine and later release can load.
@@ -280,11 +289,98 @@ impl PyClient {
         compile_options: Option<&Bound<'py, PyAny>>,
         host_callbacks: Vec<Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyExecutable>> {
-        let options = compile_options.map(options).transpose()?;
+        let mut options = compile_options.map(options).transpose()?;
         let serialized = bytes(serialized, "the bytes from serialize_executable")?;
-        Self::load(slf, host_callbacks, |client| {
+        if !host_callbacks.is_empty() {
+            let stored = || CompileOptions::stored_in(serialized.as_bytes()).or_raise();
+            let mut given = options.map_or_else(stored, Ok)?;
+            host::connect(&host_callbacks, &mut given.host_callbacks)?;
+            options = Some(given);
+        }
+        Self::load(slf, |client| {
             client.deserialize_executable(serialized.as_bytes(), options.as_ref())
         })
+    }
+
+    /// The live buffers and executables, by where they were made, in pprof's format.
+    ///
+    /// Places are known only for what was made while `Traceback.enabled` was true.
+    fn heap_profile<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        slf.py().import("ferrule._pprof")?.call_method1("heap_profile", (slf,))
+    }
+
+    /// A new channel between devices.
+    fn create_channel_handle<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        host::module(py)?.call_method1("new_channel", (1,))
+    }
+
+    /// A new channel for `ops.SendToHost`.
+    fn create_device_to_host_channel_handle<'py>(
+        &self,
+        py: Python<'py>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        host::module(py)?.call_method1("new_channel", (2,))
+    }
+
+    /// A new channel for `ops.RecvFromHost`.
+    fn create_host_to_device_channel_handle<'py>(
+        &self,
+        py: Python<'py>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        host::module(py)?.call_method1("new_channel", (3,))
+    }
+
+    /// Return a number that stands for a Python function, and an object that keeps it valid.
+    ///
+    /// A program passes the number, as a `uint64`, and then the operands to the custom call
+    /// `xla_python_cpu_callback`. The object belongs in `host_callbacks` or `keep_alive`.
+    #[pyo3(signature = (callable, operand_shapes, result_shapes=None))]
+    fn get_emit_python_callback_descriptor<'py>(
+        &self,
+        callable: Bound<'py, PyAny>,
+        operand_shapes: Bound<'py, PyAny>,
+        result_shapes: Option<Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let module = host::module(callable.py())?;
+        module.call_method1("describe_callback", (callable, operand_shapes, result_shapes))
+    }
+
+    /// Return an entry for `host_callbacks`. It takes an operand from each channel that the program
+    /// sends on, calls the function, and has a result for each that the program receives on.
+    fn make_python_callback_from_host_send_and_recv<'py>(
+        &self,
+        callable: Bound<'py, PyAny>,
+        operand_shapes: Bound<'py, PyAny>,
+        result_shapes: Bound<'py, PyAny>,
+        send_channel_ids: Bound<'py, PyAny>,
+        recv_channel_ids: Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let module = host::module(callable.py())?;
+        let parts = (callable, operand_shapes, result_shapes, send_channel_ids, recv_channel_ids);
+        module.call_method1("ChannelCallback", parts)
+    }
+
+    /// Add a call of a Python function to a builder. Return the tuple of its results, and an object
+    /// that keeps the function, as the computation and its executables also do.
+    #[pyo3(signature = (
+        callable, builder, operands, result_shapes, operand_layouts=None, has_side_effects=false
+    ))]
+    fn emit_python_callback<'py>(
+        &self,
+        callable: Bound<'py, PyAny>,
+        builder: Bound<'py, PyAny>,
+        operands: Bound<'py, PyAny>,
+        result_shapes: Bound<'py, PyAny>,
+        operand_layouts: Option<Bound<'py, PyAny>>,
+        has_side_effects: bool,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        // A callback gets NumPy arrays, whose values do not depend on a layout.
+        drop(operand_layouts);
+        let module = host::module(callable.py())?;
+        module.call_method1(
+            "emit_callback",
+            (callable, builder, operands, result_shapes, has_side_effects),
+        )
     }
 
     fn __repr__(&self) -> String {

@@ -10,6 +10,7 @@ use pyo3::prelude::*;
 use crate::buffer::PyBuffer;
 use crate::client::PyClient;
 use crate::error::OrRaise;
+use crate::host;
 
 /// One place where buffers live and programs run. A back end's own attributes are read by name.
 #[pyclass(frozen, subclass, weakref, name = "Device", module = "ferrule")]
@@ -73,6 +74,20 @@ impl PyDevice {
             ("bytes_limit", stats.bytes_limit),
             ("num_allocs", stats.num_allocs),
         ]))
+    }
+
+    /// Copy an array, or nested tuples of them, into the queue that `ops.InfeedWithToken` reads.
+    /// This waits while the queue is full.
+    fn transfer_to_infeed(slf: &Bound<'_, Self>, value: &Bound<'_, PyAny>) -> PyResult<()> {
+        host::module(slf.py())?.call_method1("transfer_to_infeed", (slf, value)).map(drop)
+    }
+
+    /// Wait for the next value from `ops.OutfeedWithToken`, which must have this `Shape`.
+    fn transfer_from_outfeed<'py>(
+        slf: &Bound<'py, Self>,
+        shape: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        host::module(slf.py())?.call_method1("transfer_from_outfeed", (slf, shape))
     }
 
     fn __getattr__(&self, py: Python<'_>, name: &str) -> PyResult<Py<PyAny>> {

@@ -28,6 +28,9 @@ pub struct PyExecutable {
     /// The client that compiled it.
     #[pyo3(get)]
     client: Py<PyClient>,
+    /// Where it was compiled, if `Traceback.enabled` was true then.
+    #[pyo3(get)]
+    traceback: Option<Py<PyAny>>,
     kept: Mutex<Vec<Py<PyAny>>>,
 }
 
@@ -73,10 +76,12 @@ fn collect_buffers<'py>(arguments: &Bound<'py, PyAny>, objects: &mut Objects<'py
 }
 
 impl PyExecutable {
-    pub fn new(client: &Bound<'_, PyClient>, executable: Executable) -> Self {
+    pub fn new(client: &Bound<'_, PyClient>, executable: Executable) -> PyResult<Self> {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let serial = MADE.fetch_add(1, Ordering::Relaxed);
-        Self { executable, serial, client: client.clone().unbind(), kept: Mutex::default() }
+        let traceback = crate::traceback::capture(client.py())?.map(Bound::unbind);
+        let client = client.clone().unbind();
+        Ok(Self { executable, serial, client, traceback, kept: Mutex::default() })
     }
 
     fn launch<'py>(

@@ -2,6 +2,7 @@
 
 pub mod blocking;
 mod buffer;
+mod builder;
 mod client;
 mod coordination;
 mod device;
@@ -11,9 +12,15 @@ pub mod error;
 mod executable;
 mod gpu;
 mod group;
+mod guard;
 mod held;
+mod host;
+mod jit;
 mod pjrt;
+mod profiler;
+mod pytree;
 mod rpc;
+mod traceback;
 mod upload;
 mod view;
 
@@ -53,6 +60,13 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(held::collect_garbage, module)?)?;
     module.add_function(wrap_pyfunction!(pjrt::serve_pjrt_callbacks, module)?)?;
     gpu::register(module)?;
+    module.add_function(wrap_pyfunction!(guard::set_transfer_guard, module)?)?;
+    module.add_function(wrap_pyfunction!(traceback::tracebacks_enabled, module)?)?;
+    builder::register(module)?;
+    host::register(module)?;
+    jit::register(module)?;
+    profiler::register(module)?;
+    pytree::register(module)?;
     group::register(module)?;
     rpc::register(module)?;
     coordination::register(module)?;

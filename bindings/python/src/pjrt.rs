@@ -10,6 +10,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 
 use crate::blocking::{SIGNAL_INTERVAL, block};
+use crate::host;
 
 static DISPATCH: OnceLock<Py<PyAny>> = OnceLock::new();
 
@@ -28,7 +29,8 @@ fn callback(call: CustomCallArguments<'_, '_>) -> Result<()> {
     let run = |py: Python<'_>| {
         let dispatch = DISPATCH.get().expect("it is set before the host").bind(py);
         let operands: Vec<_> = call.operands.iter().map(|it| PyBytes::new(py, it.bytes)).collect();
-        let reply = dispatch.call1((PyBytes::new(py, call.config), operands)).map_err(internal)?;
+        let arguments = (PyBytes::new(py, call.config), operands).into_pyobject(py);
+        let reply = arguments.and_then(|it| host::call_back(dispatch, &it)).map_err(internal)?;
         if let Ok(why) = reply.cast::<PyString>() {
             return Err(Error::internal(why.to_string_lossy()));
         }
@@ -42,7 +44,7 @@ fn callback(call: CustomCallArguments<'_, '_>) -> Result<()> {
         }
         Ok(())
     };
-    Python::try_attach(run).unwrap_or_else(|| Err(Error::cancelled("Python is shutting down")))
+    host::attach(run)
 }
 
 /// Waits inside a call from jaxlib, which may or may not have released the GIL.

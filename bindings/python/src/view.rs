@@ -13,6 +13,7 @@ use pyo3::prelude::*;
 use crate::blocking::{call, call_raising};
 use crate::dtype::{dtype_of, format_of};
 use crate::error::{XlaRuntimeError, exchange_exception};
+use crate::guard::{self, Route};
 
 thread_local! {
     /// NumPy tries the buffer protocol, discards whatever that raises, and calls `__array__`. A
@@ -28,9 +29,13 @@ struct BufferMemory {
 
 /// Waits for a buffer and views it.
 pub fn to_numpy<'py>(py: Python<'py>, buffer: &Buffer) -> PyResult<Bound<'py, PyAny>> {
-    let elements = call(py, || buffer.to_host())?;
-    let dtype = dtype_of(py, buffer.shape().element())?;
-    let mut dims: Vec<_> = buffer.shape().dims().iter().map(|&size| size as isize).collect();
+    view_of(py, call(py, || buffer.to_host())?)
+}
+
+/// A read-only array that keeps these elements.
+pub fn view_of(py: Python<'_>, elements: HostBuffer) -> PyResult<Bound<'_, PyAny>> {
+    let dtype = dtype_of(py, elements.shape().element())?;
+    let mut dims: Vec<_> = elements.shape().dims().iter().map(|&size| size as isize).collect();
     let data = elements.bytes().as_ptr().cast_mut().cast();
     let base = Bound::new(py, BufferMemory { _elements: elements })?;
     // SAFETY: `data` holds a dense tensor of this dtype and these sizes for as long as `base` lives,
@@ -107,6 +112,7 @@ pub unsafe fn lend(
             return refuse(format!("the buffer protocol has no format for {}", shape.element()));
         }
     };
+    guard::check(py, Route::ToHost(buffer.device()), shape)?;
     let elements =
         call_raising(py, exchange_exception, || buffer.to_host()).inspect_err(|raised| {
             if !raised.is_instance_of::<XlaRuntimeError>(py) {

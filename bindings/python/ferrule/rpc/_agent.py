@@ -14,7 +14,7 @@ from typing import Any
 
 from ferrule import _native
 from ferrule._errors import XlaRuntimeError
-from ferrule.rpc import _contexts, _serving, _state, internal
+from ferrule.rpc import _contexts, _serving, _state, _tracing, internal
 from ferrule.rpc._failures import Failure
 from ferrule.rpc._futures import Cell, Future, future_class
 from ferrule.rpc._gathering import Gatherings
@@ -114,6 +114,8 @@ class Agent:
     def call(
         self, to: int, func: Any, args: Any, kwargs: Any = None, timeout: float = UNSET_RPC_TIMEOUT
     ) -> Any:
+        if _tracing.wanted(func):
+            return _tracing.traced("rpc_sync", self.call, self, to, func, args, kwargs, timeout)
         call = self.start(to, func, args, kwargs, timeout)
         self.native.wait(call)
         result = unpack(*call.take_reply())
@@ -124,6 +126,10 @@ class Agent:
     def call_async(
         self, to: int, func: Any, args: Any, kwargs: Any = None, timeout: float = UNSET_RPC_TIMEOUT
     ) -> Future[Any]:
+        if _tracing.wanted(func):
+            return _tracing.traced(
+                "rpc_async", self.call_async, self, to, func, args, kwargs, timeout
+            )
         future = future_class()()
         future._call = self.native, self.start(to, func, args, kwargs, timeout, future)
         return future

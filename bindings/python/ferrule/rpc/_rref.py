@@ -1,11 +1,12 @@
 """References to values that some worker owns."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from ferrule import _native
 from ferrule._errors import XlaRuntimeError
-from ferrule.rpc import _state, autograd
+from ferrule.rpc import _state, _tracing, autograd
 from ferrule.rpc._agent import Agent
 from ferrule.rpc._futures import Cell, Future, watch
 from ferrule.rpc._pickling import Packer, incoming
@@ -195,6 +196,10 @@ class _Proxy:
 
 
 def create(agent: Agent, to: int, func: Any, args: Any, kwargs: Any, timeout: float) -> RRef[Any]:
+    if _tracing.wanted(func):
+        return _tracing.traced(
+            "remote", partial(create, agent), agent, to, func, args, kwargs, timeout
+        )
     parts, references = agent.pack_call(to, func, args, kwargs)
     call, reference = agent.native.create(to, parts, references, agent.limit(timeout))
     rref: RRef[Any] = RRef.__new__(RRef)
