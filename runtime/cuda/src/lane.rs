@@ -96,7 +96,10 @@ impl Producer for Fence {
     fn help(&self, event: &Event, time: Duration) {
         let (start, Some(lane)) = (Instant::now(), self.lane.upgrade()) else { return };
         while !event.is_complete() && start.elapsed() < SPIN.min(time) {
-            let Some(marker) = lane.oldest() else { return };
+            // Never later work: that may wait for an event which this very thread is to complete.
+            let Some(marker) = self.marker.get().and_then(|own| lane.oldest_up_to(own)) else {
+                return;
+            };
             match marker.is_reached() {
                 Ok(false) => std::hint::spin_loop(),
                 reached => lane.retire(&marker, reached.map(drop)),
@@ -293,6 +296,12 @@ impl Lane {
 
     fn oldest(&self) -> Option<Arc<Marker>> {
         self.flights.lock().list.front().map(|flight| flight.marker.clone())
+    }
+
+    /// The oldest marker, unless `last` has been retired.
+    fn oldest_up_to(&self, last: &Arc<Marker>) -> Option<Arc<Marker>> {
+        let list = &self.flights.lock().list;
+        list.iter().any(|it| Arc::ptr_eq(&it.marker, last)).then(|| list[0].marker.clone())
     }
 
     /// Completes the work of a marker that has been reached, unless another thread has.
