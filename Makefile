@@ -1,4 +1,4 @@
-# Needs Rust, a C compiler, make and Python 3.11 or later. Python packages go into .venv, and the
+# Needs Rust, GCC with g++, make and Python 3.11 or later. Python packages go into .venv, and the
 # heavy peers into .venv-peers, so that `make test` also shows that ferrule needs none of them.
 
 PYTHON ?= python3

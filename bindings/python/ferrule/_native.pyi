@@ -5,6 +5,7 @@ from typing import Any, Self, final, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+from typing_extensions import disjoint_base
 
 from ferrule._builder import XlaBuilder, XlaComputation, XlaOp
 from ferrule._coordination import DistributedRuntimeClient
@@ -102,6 +103,7 @@ class Client:
         host_callbacks: Sequence[object] = ...,
     ) -> Executable: ...
 
+@disjoint_base
 class Device:
     @property
     def id(self) -> int: ...

@@ -241,13 +241,13 @@ pub fn an_endless_loop_can_be_interrupted(subject: Subject) {
 pub fn too_much_memory_is_an_error(subject: Subject) {
     let client = subject.client();
     let program = "
-    func.func @main(%x: tensor<f32>) -> tensor<4000000x4000000xf32> {
-      %all = stablehlo.broadcast_in_dim %x, dims = [] : (tensor<f32>) -> tensor<4000000x4000000xf32>
-      return %all : tensor<4000000x4000000xf32>
+    func.func @main(%x: tensor<f32>) -> tensor<1400000x1400000xf32> {
+      %all = stablehlo.broadcast_in_dim %x, dims = [] : (tensor<f32>) -> tensor<1400000x1400000xf32>
+      return %all : tensor<1400000x1400000xf32>
     }";
     let result =
         run(&compile(&client, program), &[&client.buffer_from_slice(&[1.0_f32], &[]).unwrap()]);
-    assert_fails(result.block_until_ready(), Code::ResourceExhausted, &["64000000000000 bytes"]);
+    assert_fails(result.block_until_ready(), Code::ResourceExhausted, &["7840000000000 bytes"]);
 }
 
 pub fn executables_survive_serialization(subject: Subject) {
