@@ -1,5 +1,8 @@
-"""Linear algebra as JAX lowers it for its own CPU and TPU, against what LAPACK gives there."""
+"""Linear algebra as JAX lowers it for its CPU, a TPU and us, against what LAPACK gives."""
 
+import os
+import subprocess
+import sys
 from functools import partial
 
 import jax
@@ -126,3 +129,33 @@ def test_a_layout_that_would_transpose_the_matrix_is_refused():
         ferrule.XlaRuntimeError, match=r"UNIMPLEMENTED.*operand_layouts.*by columns"
     ):
         CLIENT.compile(text.replace("dense<[0, 1]>", "dense<[1, 0]>"))
+
+
+def test_our_own_lowerings():
+    environment = {**os.environ, "JAX_PLATFORMS": "ferrule,cpu"}
+    subprocess.run([sys.executable, __file__], env=environment, check=True, timeout=300)
+
+
+def check_our_own_lowerings():
+    theirs = jax.devices("cpu")[0]
+    for name, function in FUNCTIONS.items():
+        for a in matrices(2, np.float32), matrices(1, np.complex64)[0]:
+            lowered = jax.jit(function).lower(a)
+            assert "lapack" not in lowered.as_text(), name
+            results = lowered.compile()(a), jax.jit(function)(jax.device_put(a, theirs))
+            for found, wanted in zip(*map(jax.tree.leaves, results), strict=True):
+                assert found.device.platform == "ferrule"
+                np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-4, err_msg=name)
+
+    # JAX's own CPU has no subsets.
+    a = matrices(2, np.float32)
+    for factorize in linalg.eigh, partial(linalg.svd, full_matrices=False):
+        whole, part = factorize(a), factorize(a, subset_by_index=(1, 3))
+        for all_of, some_of in zip(whole[:2], part[:2], strict=True):
+            np.testing.assert_array_equal(some_of, all_of[..., 1:3])
+    with pytest.raises(NotImplementedError, match="Unsupported dtype float16"):
+        linalg.lu(a.astype(np.float16))
+
+
+if __name__ == "__main__":
+    check_our_own_lowerings()

@@ -28,6 +28,7 @@ from ferrule._native import Executable as Executable
 from ferrule._native import GpuDevice as GpuDevice
 from ferrule._native import ShardedBuffer as ShardedBuffer
 from ferrule._native import Token as Token
+from ferrule._native import TpuDevice as TpuDevice
 from ferrule._native import __version__ as __version__
 from ferrule._native import buffer_to_dlpack_managed_tensor as buffer_to_dlpack_managed_tensor
 from ferrule._native import collect_garbage as collect_garbage
@@ -37,6 +38,8 @@ from ferrule._native import get_cpu_client as get_cpu_client
 from ferrule._native import get_gpu_client as get_gpu_client
 from ferrule._native import get_interpreter_client as get_interpreter_client
 from ferrule._native import is_optimized_build as is_optimized_build
+from ferrule._plugins import get_plugin_client as get_plugin_client
+from ferrule._plugins import get_tpu_client as get_tpu_client
 from ferrule._pprof import json_to_pprof_profile as json_to_pprof_profile
 from ferrule._pprof import pprof_profile_to_json as pprof_profile_to_json
 from ferrule._shape import Shape as Shape

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use ferrule::{
-    AddressSpace, Client, CompileOptions, CpuOptions, Error, Executable, HostBufferSemantics, Shape,
+    AddressSpace, Client, CompileOptions, CpuOptions, Error, Executable, HostBufferSemantics,
+    Shape, TpuDevice,
 };
 use ferrule_core::sync::Mutex;
 use numpy::PyArrayDescr;
@@ -23,6 +24,7 @@ use crate::gpu::PyGpuDevice;
 use crate::group::{connect_devices, timeout};
 use crate::guard::{self, Route};
 use crate::host;
+use crate::plugins::PyTpuDevice;
 use crate::upload::upload;
 
 /// A set of devices, and a compiler for them.
@@ -54,10 +56,12 @@ impl PyClient {
             return Ok(object);
         }
         let is_gpu = matches!(device.address_space(), AddressSpace::Cuda { .. });
+        let tpu = TpuDevice::of(&device);
         let base = PyClassInitializer::from(PyDevice { device, client: slf.clone().unbind() });
-        let object = match is_gpu {
-            true => Bound::new(slf.py(), base.add_subclass(PyGpuDevice))?.into_super(),
-            false => Bound::new(slf.py(), base)?,
+        let object = match tpu {
+            Some(tpu) => Bound::new(slf.py(), base.add_subclass(PyTpuDevice(tpu)))?.into_super(),
+            None if is_gpu => Bound::new(slf.py(), base.add_subclass(PyGpuDevice))?.into_super(),
+            None => Bound::new(slf.py(), base)?,
         };
         known.set_item(id, PyWeakrefReference::new(&object)?)?;
         Ok(object)

@@ -94,6 +94,9 @@ impl PyDevice {
         match self.device.attributes().find(|(each, _)| *each == name) {
             Some((_, Attribute::Integer(number))) => number.into_py_any(py),
             Some((_, Attribute::Text(text))) => text.into_py_any(py),
+            Some((_, Attribute::Integers(numbers))) => numbers.into_py_any(py),
+            Some((_, Attribute::Float(number))) => number.into_py_any(py),
+            Some((_, Attribute::Flag(flag))) => flag.into_py_any(py),
             _ => {
                 Err(PyAttributeError::new_err(format!("{} has no attribute {name:?}", self.device)))
             }

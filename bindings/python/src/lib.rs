@@ -17,6 +17,7 @@ mod held;
 mod host;
 mod jit;
 mod pjrt;
+mod plugins;
 mod profiler;
 mod pytree;
 mod rpc;
@@ -69,6 +70,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     pytree::register(module)?;
     group::register(module)?;
     rpc::register(module)?;
+    plugins::register(module)?;
     coordination::register(module)?;
     Ok(())
 }

@@ -21,6 +21,7 @@ pub mod distributed;
 pub mod dlpack;
 mod gpu;
 mod group;
+mod plugins;
 pub mod profiler;
 
 pub use clients::{
@@ -39,3 +40,6 @@ pub use ferrule_ir::{DYNAMIC, ElementType, Shape};
 pub use gpu::{connect_gpu_client, get_distributed_gpu_client, get_gpu_client};
 pub use half::{bf16, f16};
 pub use num_complex::Complex;
+pub use plugins::{
+    PluginOptions, TpuDevice, get_plugin_client, get_tpu_client, plugin_client, tpu_client,
+};

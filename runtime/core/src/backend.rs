@@ -33,8 +33,15 @@ pub trait Backend: Send + Sync {
         None
     }
 
-    /// Whether it takes a sharded program as it stands. If not, it gets that of one partition.
-    fn partitions_itself(&self) -> bool {
+    /// The device with this id in the [`topology`](Self::topology), if the back end knows those of
+    /// other processes.
+    fn describe(&self, _id: usize) -> Option<&DeviceInfo> {
+        None
+    }
+
+    /// Whether it compiles a program's own bytes, with all that our reader drops or refuses. Then
+    /// it also partitions a sharded program. Any other back end gets that of one partition.
+    fn reads_source(&self) -> bool {
         false
     }
 
@@ -93,6 +100,7 @@ pub trait Backend: Send + Sync {
     unsafe fn borrow(
         &self,
         _: DeviceId,
+        _: &Shape,
         _: ForeignMemory,
         _copy: Option<bool>,
     ) -> Result<DeviceBuffer> {
@@ -279,6 +287,12 @@ pub enum Attribute {
     Integer(i64),
     /// A name.
     Text(String),
+    /// A list of numbers, such as coordinates.
+    Integers(Vec<i64>),
+    /// A fraction.
+    Float(f64),
+    /// Yes or no.
+    Flag(bool),
 }
 
 /// The use of one device's memory. Memory shared with the user's arrays is not counted.

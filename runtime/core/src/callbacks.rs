@@ -59,6 +59,16 @@ impl HostCallbacks {
     ) {
         self.recvs.insert(channel, Arc::new(callback));
     }
+
+    #[doc(hidden)]
+    pub fn sender(&self, channel: i64) -> Option<&Sender> {
+        self.sends.get(&channel).map(|callback| &**callback)
+    }
+
+    #[doc(hidden)]
+    pub fn receiver(&self, channel: i64) -> Option<&Receiver> {
+        self.recvs.get(&channel).map(|callback| &**callback)
+    }
 }
 
 impl fmt::Debug for HostCallbacks {

@@ -268,7 +268,8 @@ impl Client {
     ) -> Result<Buffer> {
         let id = self.own(device)?;
         // SAFETY: the caller's promise.
-        let buffer = unsafe { self.backend()?.borrow(self.local_index(id)?, memory, copy)? };
+        let buffer =
+            unsafe { self.backend()?.borrow(self.local_index(id)?, &shape, memory, copy)? };
         Ok(Buffer::new(self, id, shape, buffer))
     }
 

@@ -13,9 +13,11 @@ pub struct Device {
 }
 
 impl Device {
-    /// Another process's device is taken to be like our first.
+    /// Unless the back end knows better, another process's device is taken to be like our first.
     fn info(&self) -> &DeviceInfo {
-        &self.client.0.backend.platform().devices[self.index().unwrap_or(0)]
+        let backend = &self.client.0.backend;
+        let like_ours = || &backend.platform().devices[self.index().unwrap_or(0)];
+        backend.describe(self.id).unwrap_or_else(like_ours)
     }
 
     /// What the back end calls it, if it is in this process.

@@ -125,7 +125,7 @@ fn first_code(
     cancel: &Cancel,
 ) -> Result<(Code, Option<Arc<Shardings>>)> {
     let (backend, passes) = (client.backend()?, client.0.passes);
-    let needs_partition = |module: &&Verified| module.is_sharded() && !backend.partitions_itself();
+    let needs_partition = |module: &&Verified| module.is_sharded() && !backend.reads_source();
     let (mut rewritten, mut shardings) = (None, None);
     if let Some(module) = source.module().ok().filter(|module| !module.is_static()) {
         let parameters = Signature::parameters_of(module);
@@ -378,9 +378,13 @@ impl Executable {
     }
 
     pub(crate) fn serialize(&self) -> Result<Vec<u8>> {
-        let mut options = self.compiled()?.options.clone();
+        let compiled = self.compiled()?;
+        let mut options = compiled.options.clone();
         options.device_assignment.take_if(|_| self.0.placement.is_default);
-        Ok(stored::encode(self.text()?.as_bytes(), &options))
+        match compiled.source.bytes().filter(|_| self.0.client.0.backend.reads_source()) {
+            Some(bytes) => Ok(stored::encode(bytes, &options)),
+            None => Ok(stored::encode(self.text()?.as_bytes(), &options)),
+        }
     }
 
     /// A hash of the program and options, which ignores how the text was laid out.

@@ -46,4 +46,4 @@ pub use os::ForkGuard;
 pub use signature::Signature;
 pub use source::Source;
 pub use store::KeyValueStore;
-pub use task::{catch_panic, run_compiler};
+pub use task::{catch_panic, run_compiler, run_interruptibly};

@@ -13,7 +13,8 @@ pub struct Source {
 }
 
 impl Source {
-    pub(crate) fn from_bytes(bytes: &[u8]) -> Self {
+    /// A program that is yet to be read.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
         Self { bytes: bytes.into(), module: OnceLock::new() }
     }
 

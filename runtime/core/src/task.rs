@@ -41,11 +41,19 @@ impl Producer for Cancel {
 pub fn run_compiler<T: Send + 'static>(
     work: impl FnOnce(&Cancel) -> Result<T> + Send + 'static,
 ) -> Result<T> {
+    run_interruptibly("ferrule-compile", work)
+}
+
+/// Runs work on a thread of this name. If the wait is interrupted, the work is left to end alone.
+pub fn run_interruptibly<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce(&Cancel) -> Result<T> + Send + 'static,
+) -> Result<T> {
     let cancel = Cancel::default();
     let (promise, event) = Event::pending(Some(Arc::new(cancel.clone())));
     let slot = Arc::new(Mutex::new(None));
     let filled = slot.clone();
-    spawn("ferrule-compile", move || {
+    spawn(name, move || {
         let outcome = catch_panic(|| work(&cancel));
         promise.complete(outcome.map(move |value| *filled.lock() = Some(value)));
     })?;

@@ -225,6 +225,7 @@ impl Backend for CudaBackend {
     unsafe fn borrow(
         &self,
         device: DeviceId,
+        _: &Shape,
         memory: ForeignMemory,
         copy: Option<bool>,
     ) -> Result<DeviceBuffer> {

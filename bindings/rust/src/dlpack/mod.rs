@@ -326,5 +326,12 @@ pub fn import_held(
         Some(true) => HostBufferSemantics::ImmutableOnlyDuringCall,
         _ => HostBufferSemantics::ZeroCopy,
     };
-    device.client().buffer_from_host(array, Some(device), semantics)
+    let buffer = device.client().buffer_from_host(array, Some(device), semantics)?;
+    // A plugin may want more alignment than our own back ends do.
+    if copy == Some(false) && !is_empty && buffer.export()?.address() != data {
+        let shape = buffer.shape();
+        let why = format!("{device} cannot share the {shape} at {data:p}; allow a copy");
+        return Err(Error::invalid_argument(why));
+    }
+    Ok(buffer)
 }

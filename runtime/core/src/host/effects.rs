@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrule_ir::op::{Channel, CustomCall};
-use ferrule_ir::{Diagnostic, Module, Op, OpKind, Shape};
+use ferrule_ir::{Diagnostic, Module, Op, OpKind};
 
 use super::HostDevice;
+use super::feed::check_infeed;
 use super::memory::copy_array;
 use super::{Effects, Tensor, TensorMut};
 use crate::callbacks::CustomCallTarget;
@@ -178,18 +179,7 @@ impl Effects for Surroundings<'_> {
 
     fn infeed(&self, results: &mut [TensorMut<'_>]) -> Result<()> {
         let entry = self.device.infeed.pop(|change| self.pause(change))?;
-        let wanted = || results.iter().map(|result| result.shape);
-        let given = || entry.iter().map(|(shape, _)| shape);
-        if !wanted().eq(given()) {
-            let list = |shapes: Vec<&Shape>| {
-                shapes.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
-            };
-            return Err(Error::invalid_argument(format!(
-                "infeed: the program expects ({}), but the queue's next entry is ({})",
-                list(wanted().collect()),
-                list(given().collect())
-            )));
-        }
+        check_infeed(results.iter().map(|it| it.shape), entry.iter().map(|(shape, _)| shape))?;
         for (result, (shape, block)) in results.iter_mut().zip(&entry) {
             // SAFETY: the block holds a tensor of this shape.
             let bytes = unsafe { std::slice::from_raw_parts(block.as_ptr(), shape.byte_size()) };

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use ferrule_ir::Shape;
 
 use crate::sync::{Mutex, MutexGuard};
-use crate::{Event, Promise, Result};
+use crate::{Error, Event, Promise, Result};
 
 /// The bytes that a feed holds before its writer waits.
 const CAPACITY: usize = 256 << 20;
@@ -77,4 +77,20 @@ fn announce<T>(mut state: MutexGuard<'_, State<T>>) {
     if let Some((promise, _)) = change {
         promise.complete(Ok(()));
     }
+}
+
+/// Checks that an entry has the types that an `infeed` op gives.
+pub fn check_infeed<'a>(
+    wanted: impl Iterator<Item = &'a Shape>,
+    given: impl Iterator<Item = &'a Shape>,
+) -> Result<()> {
+    let (wanted, given): (Vec<_>, Vec<_>) = (wanted.collect(), given.collect());
+    if wanted == given {
+        return Ok(());
+    }
+    let [wanted, given] = [wanted, given]
+        .map(|shapes| shapes.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
+    Err(Error::invalid_argument(format!(
+        "infeed: the program expects ({wanted}), but the queue's next entry is ({given})"
+    )))
 }

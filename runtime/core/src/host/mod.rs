@@ -13,6 +13,7 @@ mod queue;
 pub use backend::HostBackend;
 pub use device::HostDevice;
 pub use effects::{CustomCalls, Links};
+pub use feed::{Feed, check_infeed};
 pub use program::{
     Alias, Effects, Frame, HostCompiler, HostProgram, ProgramInfo, Tensor, TensorMut,
 };

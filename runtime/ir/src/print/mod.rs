@@ -1,6 +1,7 @@
 //! Prints a module as StableHLO's text, which reads back as the same program.
 //!
-//! The simplest ops get their pretty syntax, and the others the generic one.
+//! The simplest ops get their pretty syntax, and the others the generic one. With `{:#}`, products
+//! ask for the full precision that they have here, which another compiler may not assume.
 
 mod attributes;
 mod literal;
@@ -240,7 +241,11 @@ impl<'a> Printer<'a, '_> {
         if !op.regions.is_empty() {
             self.f.write_str(")")?;
         }
-        let attributes = attributes::of(op, self.function, self.symbols);
+        let mut attributes = attributes::of(op, self.function, self.symbols);
+        if self.f.alternate() && matches!(op.kind, OpKind::DotGeneral(_) | OpKind::Convolution(_)) {
+            const HIGHEST: &str = "#stablehlo<precision HIGHEST>";
+            attributes += &format!(", precision_config = [{HIGHEST}, {HIGHEST}]");
+        }
         if !attributes.is_empty() {
             write!(self.f, " {{{attributes}}}")?;
         }
