@@ -72,6 +72,8 @@ impl PyClient {
         make: impl FnOnce(&Client) -> ferrule::Result<Executable>,
     ) -> PyResult<Bound<'py, PyExecutable>> {
         let client = &slf.get().client;
+        // The compiler may have a warning.
+        ferrule_cli::log_to_stderr();
         let executable = call(slf.py(), || host::link(client).and_then(|()| make(client)))?;
         let object = Bound::new(slf.py(), PyExecutable::new(slf, executable)?)?;
         slf.get().executables.call_method1(slf.py(), "add", (&object,))?;

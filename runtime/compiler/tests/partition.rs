@@ -1,4 +1,4 @@
-//! What partitioning promises about traffic. Results are checked in `tests/programs`.
+//! What partitioning promises about traffic. Results are checked in `tests/peers`.
 
 use ferrule_compiler::partition;
 use ferrule_core::{Cancel, Code, Result};
