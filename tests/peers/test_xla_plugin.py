@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
+import programs
 import pytest
 import torch
 
@@ -55,6 +56,17 @@ def test_a_program_that_only_the_plugin_can_read():
 def test_what_neither_can_read_is_an_error(program):
     with pytest.raises(ferrule.XlaRuntimeError):
         XLA.compile(program)
+
+
+@pytest.mark.parametrize(("name", "dtype"), programs.ALL_TYPES.items())
+def test_each_element_type_comes_back_or_is_refused(name, dtype):
+    array, tensor = np.arange(-3, 4).astype(dtype), f"tensor<7x{name}>"
+    if name.startswith("f6"):
+        with pytest.raises(ferrule.XlaRuntimeError, match=rf"UNIMPLEMENTED: {name} needs.*0\.114"):
+            XLA.buffer_from_pyval(array)
+    else:
+        same = XLA.compile(f"func.func @main(%x: {tensor}) -> {tensor} {{ return %x : {tensor} }}")
+        assert run(same, array)[0].to_py().tobytes() == array.tobytes()
 
 
 def test_text_and_bytecode_from_jax():

@@ -294,7 +294,7 @@ fn copy_from(
         client: connection.client.0,
         device: connection.device(device),
         data: data.cast(),
-        r#type: shape.element().into(),
+        r#type: plugin.buffer_type(shape.element())?,
         dims: dims.as_ptr(),
         num_dims: dims.len(),
         host_buffer_semantics: match owner {
@@ -335,7 +335,7 @@ pub unsafe fn view(
         client: connection.client.0,
         device: connection.device(device),
         device_buffer_ptr: data.cast_mut().cast(),
-        element_type: shape.element().into(),
+        element_type: connection.plugin.buffer_type(shape.element())?,
         dims: dims.as_ptr(),
         num_dims: dims.len(),
         on_delete_callback: Some(release),

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use ferrule_core::sync::Mutex;
 use ferrule_core::{Code, Error, Result};
+use ferrule_ir::ElementType;
 
 use crate::abi::{self, Api, Call, NamedValues, Value};
 
@@ -101,6 +102,24 @@ impl Plugin {
             Some((name, _)) => Err(Error::unimplemented(format!("it has no function {name}"))),
             None => Ok(()),
         }
+    }
+
+    /// The API's name for an element type. A plugin may crash on one that came after its version.
+    pub(crate) fn buffer_type(&self, element: ElementType) -> Result<abi::BufferType> {
+        use ElementType::*;
+        let since = match element {
+            S2 | U2 | F8E4M3 | F8E3M4 => 55,
+            F4E2M1FN | F8E8M0FNU => 63,
+            F6E2M3FN | F6E3M2FN => 114,
+            _ => OLDEST_MINOR_VERSION,
+        };
+        let minor = self.api.pjrt_api_version.minor_version;
+        if minor < since {
+            return Err(Error::unimplemented(format!(
+                "{element} needs version 0.{since} of the PJRT C API, and the plugin has 0.{minor}"
+            )));
+        }
+        Ok(element.into())
     }
 
     /// The newest StableHLO that it says it reads.

@@ -38,6 +38,8 @@ suite!(xla_cpu, crate::client,
         custom_calls_reach_their_target: "a plugin has its own targets",
         buffers_reach_their_receivers: "the API has no transfers between processes",
         unknown_targets_fail_to_compile: "XLA words the refusal itself",
+        every_element_type_comes_back: "its version has no 6-bit floats; tests/peers has the other types",
+        each_device_knows_its_place: "XLA's partitioner refuses partition_id outside a manual computation",
     ],
     not_yet: [
         outfeed_is_written_in_order: "this plugin has no host transfers",
