@@ -326,6 +326,31 @@ def the_optimizer_steps_as_one_process_would():
         DistributedOptimizer(torch.optim.Adam, rrefs, lr=-1)
 
 
+def make_pair():
+    torch.manual_seed(1)
+    return nn.Linear(3, 3), nn.Linear(3, 1)
+
+
+def train_a_replica(shared):
+    head = nn.parallel.DistributedDataParallel(make_pair()[1])
+    x = torch.full([2, 3], dist.get_rank() + 1.0)
+    for _ in range(2):
+        with autograd.context() as context_id:
+            autograd.backward(context_id, [head(shared.rpc_sync().forward(x)).sum()])
+            gradients = [autograd.get_gradients(context_id)[it] for it in head.parameters()]
+    assert all(it.grad is None for it in head.parameters())
+    return gradients
+
+
+@case
+def data_parallel_replicas_get_the_mean_gradient():
+    body, head = make_pair()
+    shared = rpc.remote("a", Layer, (body,))
+    futures = [rpc.rpc_async(name, train_a_replica, (shared,)) for name in NAMES]
+    head(body(torch.full([2, 3], 2.0))).sum().backward()
+    assert_close(torch.futures.wait_all(futures), [[it.grad for it in head.parameters()]] * 3)
+
+
 def main():
     name = NAMES[int(os.environ["RANK"])]
     maps = {"main": {"main": {"cpu:1": "cpu"}}, "b": {"b": {"cpu": "meta"}}}.get(name)

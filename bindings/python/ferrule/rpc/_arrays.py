@@ -60,21 +60,29 @@ def _pick(devices: list[Any], name: str) -> Any:
 
 def _reduce_buffer(packer: Packer, buffer: _native.Buffer) -> Any:
     device = buffer.device()
-    index = [each.id for each in device.client.local_devices()].index(device.id)
-    platform = "cpu" if device.platform == "interpreter" else device.platform
-    target = packer.place(_device_name(platform, index))
+    if isinstance(device, _native.GpuDevice):
+        name = _device_name("gpu", int(device.local_hardware_id))
+    else:
+        index = [each.id for each in device.client.local_devices()].index(device.id)
+        name = _device_name("cpu" if device.platform == "interpreter" else device.platform, index)
+    target = packer.place(name)
     return _rebuild_buffer, (buffer.to_py(), target)
 
 
 def _rebuild_buffer(array: Array, target: str) -> _native.Buffer:
-    client = _native.default_client() if target.startswith("cpu") else _gpu_client()
+    if target.startswith("cuda:"):
+        return _gpu_client(int(target.removeprefix("cuda:"))).buffer_from_pyval(array)
+    if not target.startswith("cpu"):
+        raise RuntimeError(f"a Buffer can arrive on a CPU or a CUDA device, and not on {target}")
+    client = _native.default_client()
     return client.buffer_from_pyval(array, _pick(client.local_devices(), target))
 
 
 @functools.cache
-def _gpu_client() -> Any:
+def _gpu_client(ordinal: int) -> _native.Client:
     # The program's own client, or torch, has most of the memory.
-    return _native.get_gpu_client(allocator_config=GpuAllocatorConfig(preallocate=False))
+    allocator = GpuAllocatorConfig(preallocate=False)
+    return _native.get_gpu_client(allocator_config=allocator, allowed_devices=[ordinal])
 
 
 def _reduce_jax(packer: Packer, array: Any) -> Any:

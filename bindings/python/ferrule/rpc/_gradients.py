@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
-from ferrule.rpc import _state
+from ferrule.rpc import _replicas, _state
 from ferrule.rpc._contexts import Context
 from ferrule.rpc._pickling import Packer
 
@@ -40,6 +40,8 @@ class _Pass:
     """For each send that has yet to run, the receipts and leaves that it depends on."""
     awaited: Counter[Node] = field(default_factory=Counter)
     sums: dict[Node, torch.Tensor] = field(default_factory=dict)
+    leaves: dict[torch.Tensor, torch.Tensor] = field(default_factory=dict)
+    """The gradients that go to the context when the pass ends here."""
 
 
 class _Arrival(torch.autograd.Function):  # type: ignore[misc]
@@ -157,10 +159,7 @@ def _propagate(context_id: int, number: int, gradients: dict[int, torch.Tensor |
             if node in context.receipts:
                 state.sums[node] = _sum(state.sums.get(node), gradient)
             if hasattr(node, "variable"):
-                # torch gives the same tensor, or a broadcast one, to several leaves.
-                earlier = context.gradients.get(node.variable)
-                total = gradient.clone() if earlier is None else _sum(earlier, gradient)
-                context.gradients[node.variable] = total
+                state.leaves[node.variable] = _sum(state.leaves.get(node.variable), gradient)
         for node in (node for key in gradients for node in state.reach.pop(key)):
             if node in context.receipts:
                 state.awaited[node] -= 1
@@ -169,9 +168,21 @@ def _propagate(context_id: int, number: int, gradients: dict[int, torch.Tensor |
                     total = state.sums.pop(node, None)
                     # No device map need lead this way.
                     complete[sender][key] = None if total is None else total.cpu()
-        if not state.reach:
-            del context.passes[number]
+        is_last = not state.reach
     _on_senders(_propagate, context_id, number, complete)
+    if is_last:
+        del context.passes[number]
+        _accumulate(context, _replicas.average(state.leaves))
+
+
+def _accumulate(context: Context, gradients: dict[torch.Tensor, torch.Tensor]) -> None:
+    with context.lock:
+        for leaf, gradient in gradients.items():
+            # torch gives the same tensor, or a broadcast one, to several leaves.
+            earlier = context.gradients.get(leaf)
+            context.gradients[leaf] = (
+                gradient.clone() if earlier is None else _sum(earlier, gradient)
+            )
 
 
 def _differentiate(

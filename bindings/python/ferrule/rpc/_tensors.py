@@ -23,7 +23,7 @@ def find_reducer(kind: type) -> Reducer | None:
     if issubclass(kind, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         return lambda _, operator: (_find_operator, (str(operator),))
     if issubclass(kind, torch.jit.ScriptFunction):
-        return lambda _, function: (_load_function, (_save_function(function),))
+        return lambda _, function: (_rebuild_function, _save_function(function))
     if issubclass(kind, torch.jit.ScriptModule):
         return _reduce_script_module
     return None
@@ -138,7 +138,19 @@ def _find_operator(name: str) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _save_function(function: Any) -> Any:
-    return function.save_to_buffer()
+    """The saved code has no default arguments, so those go beside it, with their positions."""
+    arguments = enumerate(function.schema.arguments)
+    defaults = {it.name: (at, it.default_value) for at, it in arguments if it.has_default_value()}
+    return function.save_to_buffer(), defaults
+
+
+def _rebuild_function(code: bytes, defaults: dict[str, tuple[int, Any]]) -> Any:
+    return functools.partial(_call_function, code, defaults)
+
+
+def _call_function(code: bytes, defaults: Any, /, *args: Any, **kwargs: Any) -> Any:
+    missing = {name: value for name, (at, value) in defaults.items() if at >= len(args)}
+    return _load_function(code)(*args, **missing | kwargs)
 
 
 @functools.lru_cache(maxsize=256)
