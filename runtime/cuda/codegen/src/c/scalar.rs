@@ -36,11 +36,17 @@ impl Code {
                 None => step.operands().for_each(|operand| is_needed[operand] = true),
             }
         }
+        let sees_bits = body.steps().iter().any(|(id, step)| {
+            is_needed[id] && matches!(step, (Scalar::Cast(Cast::Bits, _), Lane::I32))
+        });
         let mut names = IdMap::<ScalarId, String>::default();
         for (id, &(step, lane)) in body.steps().iter() {
             let name = match step {
                 _ if !is_needed[id] => String::new(),
                 Scalar::Constant(bits) => constant(lane, bits),
+                Scalar::Cast(Cast::FromHalf, x) if sees_bits => {
+                    self.define("float", from_f16_with_nans(&names[x]))
+                }
                 _ => self.define(lane_type(lane), expression(body, step, lane, inputs, &names)),
             };
             names.push(name);
@@ -79,6 +85,12 @@ fn expression(
         }
         Scalar::Cast(op, x) => cast(op, body.lane(x), lane, &names[x]),
     }
+}
+
+/// The device's conversion turns all NaNs into one, but the total order tells them apart.
+fn from_f16_with_nans(x: &str) -> String {
+    let nan = format!("({x} & 0x8000) << 16 | 0x7f800000 | ({x} & 0x3ff) << 13");
+    format!("({x} & 0x7fff) > 0x7c00 ? __uint_as_float({nan}) : from_f16({x})")
 }
 
 /// The result of arithmetic that a step rounds to bf16, and the shift that puts the bits in place.
