@@ -98,7 +98,7 @@ def test_dlpack_shares_or_says_that_it_cannot():
     tensor = torch.arange(9.0)
     buffer = ferrule.from_dlpack(tensor, client=XLA, copy=False)
     assert torch.from_dlpack(buffer).data_ptr() == tensor.data_ptr()
-    # XLA shares only what is aligned to a vector.
+    # XLA shares only what is aligned to 64 bytes.
     np.testing.assert_array_equal(ferrule.from_dlpack(tensor[1:], client=XLA), tensor[1:])
     with pytest.raises(BufferError, match="allow a copy"):
         ferrule.from_dlpack(tensor[1:], client=XLA, copy=False)

@@ -34,6 +34,8 @@ pub struct PluginMemory {
     shape: Shape,
     origin: Origin,
     exposure: Mutex<Option<Exposure>>,
+    /// The launches that may still read it.
+    readers: Mutex<Vec<Event>>,
 }
 
 /// The elements as ferrule lays them out, once someone has asked where they are.
@@ -59,7 +61,8 @@ impl PluginMemory {
         origin: Origin,
     ) -> Self {
         let (connection, shape, handle) = (connection.clone(), shape.clone(), Handle(handle));
-        let memory = Self { handle, connection, device, shape, origin, exposure: Mutex::default() };
+        let (exposure, readers) = (Mutex::default(), Mutex::default());
+        let memory = Self { handle, connection, device, shape, origin, exposure, readers };
         let mut usage = memory.connection.devices[device].usage.lock();
         usage.bytes_in_use += memory.counted_bytes();
         if origin == Origin::Allocated {
@@ -89,6 +92,18 @@ impl PluginMemory {
             });
             Ok(DeviceBuffer { memory: Arc::new(self), ready })
         }
+    }
+
+    pub fn add_reader(&self, launch: &Event) {
+        let mut readers = self.readers.lock();
+        readers.retain(|reader| !reader.is_complete());
+        readers.push(launch.clone());
+    }
+
+    /// Whether a launch that reads it has yet to end. Given such a buffer to consume, XLA may make
+    /// the caller wait for that launch, which may itself be waiting for the caller.
+    pub fn is_being_read(&self) -> bool {
+        !self.readers.lock().iter().all(Event::is_complete)
     }
 
     /// Lets the plugin reuse the memory. Nothing may still hold its address.

@@ -52,7 +52,10 @@ impl PluginProgram {
     fn release_donations(&self, shards: &mut [&mut Shard]) -> Vec<bool> {
         let mut consumed = vec![false; self.signature.parameters.len()];
         for position in self.signature.aliases.iter().map(|alias| alias.parameter) {
-            consumed[position] = shards.iter_mut().all(|it| it.arguments[position].is_exclusive());
+            consumed[position] = shards.iter_mut().all(|shard| {
+                let argument = &mut shard.arguments[position];
+                argument.is_exclusive() && !argument.memory_as::<PluginMemory>().is_being_read()
+            });
             for shard in shards.iter().filter(|_| consumed[position]) {
                 shard.arguments[position].memory_as::<PluginMemory>().unpin();
             }
@@ -164,6 +167,9 @@ impl Program for PluginProgram {
             let (work, done) = Work::start(shard.arguments.iter().map(|argument| &argument.ready));
             ports.push(Ports::new(&self.traffic, connection, shard.device, &work));
             works.push(work);
+            for argument in &shard.arguments {
+                argument.memory_as::<PluginMemory>().add_reader(&done);
+            }
             shard.done = done;
         }
 

@@ -13,6 +13,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::ptr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Once};
+use std::time::Duration;
 
 use ferrule::{Client, Code, ElementType, Event, Executable, Shape};
 use ferrule_core::host::Feed;
@@ -21,14 +22,20 @@ use ferrule_pjrt_abi::{Api, Error, ExtensionBase, ExtensionType, GetPjrtApi};
 
 pub use shared::*;
 
+/// XLA runs a program of few operations on the calling thread, so the gate is given some to wait for.
 pub const ADD_INFEED: &str = "
 func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
   %queue = stablehlo.constant dense<QUEUE> : tensor<ui32>
-  %fed = stablehlo.custom_call @gate(%queue) {api_version = 4 : i32, backend_config = {}, has_side_effect = true}
-    : (tensor<ui32>) -> tensor<2xf32>
+  %rows = stablehlo.broadcast_in_dim %x, dims = [1] : (tensor<2xf32>) -> tensor<4096x2xf32>
+  %steps = stablehlo.iota dim = 0 : tensor<4096x2xf32>
+  %work = stablehlo.add %rows, %steps : tensor<4096x2xf32>
+  %fed = stablehlo.custom_call @gate(%queue, %work) {api_version = 4 : i32, backend_config = {}, has_side_effect = true}
+    : (tensor<ui32>, tensor<4096x2xf32>) -> tensor<2xf32>
   %sum = stablehlo.add %x, %fed : tensor<2xf32>
   return %sum : tensor<2xf32>
 }";
+
+const PATIENCE: Duration = Duration::from_secs(60);
 
 thread_local! {
     /// Each case has a thread, and so a queue, of its own.
@@ -98,10 +105,14 @@ unsafe extern "C" fn gate(frame: *const Ffi<Frame>) -> *mut c_void {
         }
         let Frame { functions, operands, results, .. } = &(*frame).fields;
         let id = (**operands.fields.2).fields.1.cast::<u32>().read();
-        let Ok(values) = <[f32; 2]>::try_from(queue(id).pop(Event::wait).unwrap().remove(0).1)
+        let late = || Err(ferrule::Error::deadline_exceeded("the case never fed its launch"));
+        let entry = queue(id).pop(|change| change.wait_timeout(PATIENCE).unwrap_or_else(late));
+        let Ok(values) = <[f32; 2]>::try_from(entry.map_or(Vec::new(), |mut it| it.remove(0).1))
         else {
-            let fields =
-                NewError(c"infeed: the wrong size".as_ptr(), Code::InvalidArgument as c_int);
+            let fields = NewError(
+                c"infeed: no entry of the right size".as_ptr(),
+                Code::InvalidArgument as c_int,
+            );
             let error =
                 Ffi { size: size_of::<Ffi<NewError>>(), extension: ptr::null_mut(), fields };
             return ((**functions).fields.2)(&error);

@@ -96,9 +96,16 @@ pub fn a_transfer_lets_go_of_its_source(subject: Subject) {
 }
 
 pub fn zero_copy_shares_host_memory(subject: Subject) {
-    let source = Arc::new(vec![1.0, 2.0]);
-    let buffer = lend(&subject.client(), &source, HostBufferSemantics::ZeroCopy);
-    assert_eq!(buffer.to_host().unwrap().as_slice::<f32>().unwrap().as_ptr(), source.as_ptr());
+    /// As much as any back end asks for.
+    #[repr(align(64))]
+    struct Aligned([f32; 2]);
+    let (source, shape) = (Arc::new(Aligned([1.0, 2.0])), Shape::new(ElementType::F32, &[2]));
+    let (start, owner) = (source.0.as_ptr(), Box::new(source.clone()));
+    // SAFETY: the owner keeps the elements, and nothing can write them through an `Arc`.
+    let array = unsafe { HostArray::from_raw_parts(shape, start.cast(), None, Some(owner)) };
+    let buffer =
+        subject.client().buffer_from_host(array, None, HostBufferSemantics::ZeroCopy).unwrap();
+    assert_eq!(buffer.to_host().unwrap().as_slice::<f32>().unwrap().as_ptr(), start);
     assert_eq!(Arc::strong_count(&source), 2);
     buffer.delete();
     assert_eq!(Arc::strong_count(&source), 1);
