@@ -104,7 +104,8 @@ class CompileOptions:
         if self.device_assignment is None:
             return None
         try:
-            rows = (row if isinstance(row, Iterable) else [row] for row in self.device_assignment)
+            given: Iterable[Any] = self.device_assignment
+            rows = (row if isinstance(row, Iterable) else [row] for row in given)
             return [[_device_id(device) for device in row] for row in rows]
         except TypeError:
             raise TypeError(

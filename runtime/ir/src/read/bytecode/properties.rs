@@ -55,7 +55,7 @@ fn vhlo(op: &str) -> &'static [&'static str] {
             "padding", "-precision_config", "rhs_dilation", "window_reversal", "window_strides",
         ],
         "cross-replica-sum_v1" => &["replica_groups"],
-        "custom_call_v1" | "custom_call_v2" => &["-api_version", "backend_config", "call_target_name", "called_computations", "has_side_effect"],
+        "custom_call_v1" | "custom_call_v2" => &["-api_version", "backend_config", "call_target_name", "called_computations", "has_side_effect", "operand_layouts", "-output_operand_aliases", "result_layouts"],
         "dot_general_v1" => &[
             "lhs_batching_dimensions", "lhs_contracting_dimensions", "-precision_config",
             "rhs_batching_dimensions", "rhs_contracting_dimensions",
