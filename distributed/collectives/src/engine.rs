@@ -47,6 +47,8 @@ impl From<Error> for Fault {
 pub(crate) enum Job {
     Collective(Collective, Ticket),
     Send(usize, Message),
+    /// A send to this rank that fails unless its receive is waiting.
+    Fill(Message),
     Receive(Message),
 }
 
@@ -54,6 +56,7 @@ impl Job {
     pub(crate) fn refuse(self, error: &Error) {
         let (Self::Collective(_, ticket)
         | Self::Send(_, Message { ticket, .. })
+        | Self::Fill(Message { ticket, .. })
         | Self::Receive(Message { ticket, .. })) = self;
         ticket.finish(Err(error.clone()));
     }
@@ -102,11 +105,12 @@ impl Engine {
     pub(crate) fn start(&mut self, job: Job) -> Result<(), Fault> {
         match job {
             Job::Collective(collective, ticket) => self.collectives.push(collective, ticket),
-            Job::Send(destination, message) if destination == self.rank => {
-                self.messages.send_to_self(message)?;
+            Job::Fill(message) if self.messages.own_receive(&message).is_none() => {
+                message.ticket.finish(Err(Error::not_found("nothing is waiting to receive this")));
             }
+            Job::Fill(message) => self.messages.send(self.rank, message)?,
             Job::Send(destination, message) => {
-                self.messages.send(destination, message);
+                self.messages.send(destination, message)?;
                 // A short send ends in one step, and would never hear that the group has failed.
                 self.patrol(Instant::now())?;
             }

@@ -125,13 +125,15 @@ pub(crate) struct Messages {
     /// Receives that no message has matched, and messages that no receive has, oldest first.
     posted: VecDeque<Message>,
     unclaimed: VecDeque<(usize, Frame, Vec<u8>)>,
+    /// The long messages among those that this rank has sent to itself.
+    own: HashMap<u64, Message>,
     next_id: u64,
 }
 
 impl Messages {
     pub(crate) fn new(rank: usize, links: Vec<(usize, Link)>) -> Self {
-        let (posted, unclaimed) = Default::default();
-        Self { rank, peers: Peer::all(links), posted, unclaimed, next_id: 0 }
+        let (posted, unclaimed, own) = Default::default();
+        Self { rank, peers: Peer::all(links), posted, unclaimed, own, next_id: 0 }
     }
 
     fn mailbox(&mut self, rank: usize) -> &mut Mailbox {
@@ -139,7 +141,9 @@ impl Messages {
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        self.posted.is_empty() && self.peers.iter().all(|peer| peer.state.is_idle())
+        self.posted.is_empty()
+            && self.own.is_empty()
+            && self.peers.iter().all(|peer| peer.state.is_idle())
     }
 
     pub(crate) fn links(&mut self) -> impl Iterator<Item = &mut Link> {
@@ -148,19 +152,22 @@ impl Messages {
 
     /// When the oldest send or receive started, what it is, and the ranks that could end it.
     pub(crate) fn oldest(&self) -> Option<(Instant, String, Vec<usize>)> {
-        let sends = self.peers.iter().flat_map(|peer| peer.state.sends()).map(|it| ("send", it));
+        let sends = self.peers.iter().flat_map(|peer| peer.state.sends());
+        let sends = sends.chain(self.own.values()).map(|it| ("send", it));
         let receives = self.peers.iter().flat_map(|peer| peer.state.receives()).chain(&self.posted);
         let all = sends.chain(receives.map(|it| ("recv", it)));
         let (name, message) = all.min_by_key(|(_, message)| message.started)?;
-        let ranks = self.peers.iter().map(|peer| peer.rank);
-        let ranks = ranks.filter(|&rank| message.peer.is_none_or(|peer| peer == rank));
+        let ranks = match message.peer {
+            None if !self.peers.is_empty() => self.peers.iter().map(|peer| peer.rank).collect(),
+            peer => vec![peer.unwrap_or(self.rank)],
+        };
         let what = format!("{name}({}, tag {})", message.element, message.tag.cast_signed());
-        Some((message.started, what, ranks.collect()))
+        Some((message.started, what, ranks))
     }
 
     pub(crate) fn fail(&mut self, error: &Error) {
         let fail = |message: Message| message.ticket.finish(Err(error.clone()));
-        self.posted.drain(..).for_each(fail);
+        self.posted.drain(..).chain(self.own.drain().map(|entry| entry.1)).for_each(fail);
         for peer in &mut self.peers {
             let Mailbox { outgoing, offered, accepted, arriving, .. } =
                 std::mem::take(&mut peer.state);
@@ -170,9 +177,12 @@ impl Messages {
         }
     }
 
-    pub(crate) fn send(&mut self, destination: usize, message: Message) {
+    pub(crate) fn send(&mut self, destination: usize, message: Message) -> Result<(), Fault> {
         message.ticket.operands.load();
         self.next_id += 1;
+        if destination == self.rank {
+            return self.send_to_self(message);
+        }
         let (id, mailbox) = (self.next_id, self.mailbox(destination));
         if message.data.len() <= SHORT_BYTES {
             mailbox.outgoing.push_back((message.frame(SHORT, id), Some(message)));
@@ -180,29 +190,40 @@ impl Messages {
             mailbox.outgoing.push_back((message.frame(OFFER, id), None));
             mailbox.offered.insert(id, message);
         }
+        Ok(())
     }
 
-    /// Fills a receive of this rank's own, which must be waiting.
-    pub(crate) fn send_to_self(&mut self, message: Message) -> Result<(), Fault> {
-        message.ticket.operands.load();
-        let (rank, frame) = (self.rank, message.frame(SHORT, 0));
-        let found = self.posted.iter().position(|receive| receive.matches(rank, &frame));
-        let Some(receive) = found.and_then(|at| self.posted.remove(at)) else {
-            message.ticket.finish(Err(Error::not_found("nothing is waiting to receive this")));
-            return Ok(());
-        };
-        // SAFETY: the ticket holds the operand, and only this thread writes operands.
-        deliver(rank, receive, rank, frame, unsafe { message.data.bytes() })?;
-        message.ticket.finish(Ok(()));
+    /// The place among the posted receives of the first that a send to this rank would fill.
+    pub(crate) fn own_receive(&self, send: &Message) -> Option<usize> {
+        self.posted.iter().position(|receive| receive.matches(self.rank, &send.frame(SHORT, 0)))
+    }
+
+    fn send_to_self(&mut self, message: Message) -> Result<(), Fault> {
+        let (rank, id) = (self.rank, self.next_id);
+        if let Some(receive) = self.own_receive(&message).and_then(|at| self.posted.remove(at)) {
+            return hand_over(rank, message, receive);
+        } else if message.data.len() <= SHORT_BYTES {
+            // SAFETY: the ticket holds the operand, and only this thread writes operands.
+            let body = unsafe { message.data.bytes() }.to_vec();
+            self.unclaimed.push_back((rank, message.frame(SHORT, id), body));
+            message.ticket.finish(Ok(()));
+        } else {
+            self.unclaimed.push_back((rank, message.frame(OFFER, id), Vec::new()));
+            self.own.insert(id, message);
+        }
         Ok(())
     }
 
     pub(crate) fn receive(&mut self, message: Message) -> Result<(), Fault> {
         let found =
             self.unclaimed.iter().position(|(from, frame, _)| message.matches(*from, frame));
+        let rank = self.rank;
         match found.and_then(|at| self.unclaimed.remove(at)) {
+            Some((source, frame, body)) if source == rank => match self.own.remove(&frame.id) {
+                Some(send) => hand_over(rank, send, message)?,
+                None => _ = deliver(rank, message, rank, frame, &body)?,
+            },
             Some((source, frame, body)) => {
-                let rank = self.rank;
                 let accepted = deliver(rank, message, source, frame, &body)?;
                 self.mailbox(source).accept(frame, accepted);
             }
@@ -297,6 +318,34 @@ impl Messages {
     }
 }
 
+/// Completes a send and a receive of one rank.
+fn hand_over(rank: usize, send: Message, receive: Message) -> Result<(), Fault> {
+    let outcome = check_fit(rank, &receive, rank, send.frame(SHORT, 0));
+    if outcome.is_ok() {
+        receive.ticket.set_source(rank);
+        // SAFETY: the tickets hold the operands, which are as long. They may overlap.
+        unsafe { receive.data.copy_from(send.data) };
+    }
+    receive.ticket.finish(outcome.clone());
+    send.ticket.finish(outcome.clone());
+    Ok(outcome?)
+}
+
+fn check_fit(rank: usize, receive: &Message, source: usize, frame: Frame) -> Result<(), Error> {
+    let wanted = receive.frame(frame.kind, frame.id);
+    if (wanted.element, wanted.len) == (frame.element, frame.len) {
+        return Ok(());
+    }
+    let describe = |it: Frame| {
+        format!("{} x {}, tag {}", it.count, element_name(it.element), it.tag.cast_signed())
+    };
+    Err(Error::invalid_argument(format!(
+        "the ranks disagree: rank {source} called send({}), but rank {rank} called recv({})",
+        describe(frame),
+        describe(wanted)
+    )))
+}
+
 /// Completes a receive with a short message, or gives it back to wait for a long one.
 fn deliver(
     rank: usize,
@@ -305,16 +354,7 @@ fn deliver(
     frame: Frame,
     body: &[u8],
 ) -> Result<Option<Message>, Fault> {
-    let wanted = message.frame(frame.kind, frame.id);
-    if (wanted.element, wanted.len) != (frame.element, frame.len) {
-        let describe = |it: Frame| {
-            format!("{} x {}, tag {}", it.count, element_name(it.element), it.tag.cast_signed())
-        };
-        let error = Error::invalid_argument(format!(
-            "the ranks disagree: rank {source} called send({}), but rank {rank} called recv({})",
-            describe(frame),
-            describe(wanted)
-        ));
+    if let Err(error) = check_fit(rank, &message, source, frame) {
         message.ticket.finish(Err(error.clone()));
         return Err(error.into());
     }

@@ -46,11 +46,19 @@ pub fn dial(
         let patience = patience.at_most(handshake::TIME_LIMIT);
         Handshake { socket, is_local, key: &settings.key, card_id: card.id, patience }
     };
-    let is_same_host = card.host == os::host_identity();
-    let mut setback = None;
+    let mut is_same_host = card.host == os::host_identity();
+    let (mut local, mut setback) = (None, None);
     if is_same_host && settings.allows_shared_memory && card.allows_shared_memory {
-        let socket =
-            Socket::new(UnixStream::connect_addr(&os::local_address(&local_name(card.id))?)?);
+        match UnixStream::connect_addr(&os::local_address(&local_name(card.id))?) {
+            Ok(stream) => local = Some(Socket::new(stream)),
+            // Hosts that were cloned from one snapshot, or that have no /proc, look alike.
+            Err(_) if !card.address.ip().is_loopback() || settings.remote_store.is_some() => {
+                is_same_host = false;
+            }
+            Err(cause) => return Err(cause.into()),
+        }
+    }
+    if let Some(socket) = local {
         let size = capacity.clamp(Link::WINDOW, 1 << 30).next_power_of_two();
         let memory = (capacity > 0).then(|| Rings::create(size)).transpose().map_err(Into::into);
         match memory.and_then(|memory| handshake(socket, true).offer(label, size, memory)) {

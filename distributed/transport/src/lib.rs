@@ -11,7 +11,9 @@
 #![deny(unsafe_code)]
 
 mod card;
+mod cursor;
 mod dial;
+mod directory;
 mod handshake;
 mod link;
 mod listener;

@@ -82,6 +82,11 @@ impl Link {
         self.medium
     }
 
+    /// Whether the other end has closed, though what it sent may still be unread.
+    pub(crate) fn is_hung_up(&self) -> bool {
+        self.socket.is_hung_up()
+    }
+
     fn wake_peer(&self) {
         // A full socket will wake the peer anyway, and a closed one is noticed in `wait`.
         _ = self.socket.send(&[IoSlice::new(&[0])], None);

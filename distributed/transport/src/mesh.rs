@@ -1,90 +1,12 @@
 //! Links between every pair of a group's ranks.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ferrule_core::{Code, Error, KeyValueStore, Result};
+use ferrule_core::{Code, Error, Result};
 
+pub use crate::directory::{Directory, StoreDirectory};
 use crate::{Card, DialError, Link, Listener, Patience, Settings, dial};
-
-/// Where ranks find each other's cards.
-pub trait Directory {
-    /// The newest card of a rank. It may be left over from an earlier group.
-    fn find(&mut self, rank: usize) -> Result<Option<Card>>;
-
-    /// Leaves word for the owner of a card, which cannot trust a dialer that has no key.
-    fn complain(&mut self, _card: &Card, _message: &str) {}
-
-    /// The word that was left for a card.
-    fn complaint(&mut self, _card: &Card) -> Result<Option<String>> {
-        Ok(None)
-    }
-}
-
-impl Directory for Vec<Card> {
-    fn find(&mut self, rank: usize) -> Result<Option<Card>> {
-        Ok(self.get(rank).cloned())
-    }
-}
-
-/// Cards in a key-value store. Each rank numbers its own, so a name can serve group after group,
-/// and a rank that has been restarted needs to remember nothing.
-pub struct StoreDirectory<'a> {
-    store: &'a dyn KeyValueStore,
-    name: &'a str,
-    /// The last rank that was looked up, how many cards it had, and the newest.
-    last: Option<(usize, u64, Option<Card>)>,
-}
-
-impl<'a> StoreDirectory<'a> {
-    /// The directory under `name`, to which this rank's card is added.
-    pub fn join(
-        store: &'a dyn KeyValueStore,
-        name: &'a str,
-        rank: usize,
-        card: &Card,
-    ) -> Result<Self> {
-        let mut directory = Self { store, name, last: None };
-        let (count, _) = directory.look_up(rank)?;
-        store.set(&directory.key(rank, count), card.to_string().as_bytes())?;
-        Ok(directory)
-    }
-
-    fn key(&self, rank: usize, number: u64) -> String {
-        format!("ferrule/{}/{rank}/{number}", self.name)
-    }
-
-    fn complaint_key(&self, card: &Card) -> String {
-        format!("ferrule/{}/refused/{:032x}", self.name, card.id)
-    }
-
-    fn look_up(&mut self, rank: usize) -> Result<(u64, Option<Card>)> {
-        let known = self.last.take().filter(|last| last.0 == rank);
-        let (_, mut count, mut card) = known.unwrap_or_default();
-        while let Some(text) = self.store.try_get(&self.key(rank, count))? {
-            let damaged = || format!("the key {} holds no address", self.key(rank, count));
-            card = Some(Card::parse(&text).ok_or_else(|| Error::data_loss(damaged()))?);
-            count += 1;
-        }
-        self.last = Some((rank, count, card.clone()));
-        Ok((count, card))
-    }
-}
-
-impl Directory for StoreDirectory<'_> {
-    fn find(&mut self, rank: usize) -> Result<Option<Card>> {
-        Ok(self.look_up(rank)?.1)
-    }
-
-    fn complain(&mut self, card: &Card, message: &str) {
-        // Another rank may have been first, and the owner times out in any case.
-        _ = self.store.set(&self.complaint_key(card), message.as_bytes());
-    }
-
-    fn complaint(&mut self, card: &Card) -> Result<Option<String>> {
-        let text = self.store.try_get(&self.complaint_key(card))?;
-        Ok(text.map(|text| String::from_utf8_lossy(&text).into_owned()))
-    }
-}
 
 /// One rank's part in linking a group.
 pub struct Mesh<'a> {
@@ -105,6 +27,30 @@ pub fn name_ranks(ranks: &[usize]) -> String {
     ranks.iter().map(|rank| format!("rank {rank}")).collect::<Vec<_>>().join(", ")
 }
 
+/// The links that a rank has so far.
+#[derive(Default)]
+struct Progress {
+    /// By rank and then lane.
+    links: BTreeMap<(usize, usize), Link>,
+    /// The card at which each lower rank was reached.
+    cards: BTreeMap<usize, Card>,
+}
+
+impl Progress {
+    /// Fails if a lower rank has given up or died, since the group can then never be whole. Every
+    /// rank dials rank 0 first, so its failure reaches all. A higher one may yet dial again.
+    fn check(&self, directory: &mut dyn Directory, awaited: &[usize]) -> Result<()> {
+        let has_left = |(peer, _): &(&usize, _)| self.links[&(**peer, 0)].is_hung_up();
+        let Some((peer, card)) = self.cards.iter().find(has_left) else { return Ok(()) };
+        Err(directory.complaint(card)?.unwrap_or_else(|| {
+            Error::unavailable(format!(
+                "rank {peer} ended or gave up while the group was being made, before {} had joined",
+                name_ranks(awaited)
+            ))
+        }))
+    }
+}
+
 impl Mesh<'_> {
     /// Dials the lower ranks and accepts the higher. Gives each rank's lanes: none for this one.
     ///
@@ -114,13 +60,21 @@ impl Mesh<'_> {
         listener: Listener,
         directory: &mut dyn Directory,
     ) -> Result<Vec<Vec<Link>>> {
-        let mut peers = Vec::new();
-        for peer in 0..self.rank {
-            let lanes = (0..self.lanes.len()).map(|lane| self.reach(peer, lane, directory));
-            peers.push(lanes.collect::<Result<_>>()?);
+        let mut progress = Progress::default();
+        let outcome = (0..self.rank)
+            .flat_map(|peer| (0..self.lanes.len()).map(move |lane| (peer, lane)))
+            .try_for_each(|(peer, lane)| self.reach(peer, lane, &mut progress, directory))
+            .and_then(|()| self.accept(&listener, &mut progress, directory));
+        if let Err(error) = outcome {
+            // The word must be there before the links close. Other failures may be the store's.
+            use Code::{DeadlineExceeded, InvalidArgument, Unauthenticated};
+            if matches!(error.code(), DeadlineExceeded | InvalidArgument | Unauthenticated) {
+                directory.complain(listener.card(), &error);
+            }
+            return Err(error);
         }
-        peers.push(Vec::new());
-        peers.extend(self.accept(&listener, directory)?);
+        let mut peers = Vec::from_iter((0..self.size).map(|_| Vec::new()));
+        progress.links.into_iter().for_each(|((peer, _), link)| peers[peer].push(link));
         Ok(peers)
     }
 
@@ -129,51 +83,82 @@ impl Mesh<'_> {
         Error::deadline_exceeded(format!("{ranks} did not join the group in {limit:?}{detail}"))
     }
 
-    fn reach(&self, peer: usize, lane: usize, directory: &mut dyn Directory) -> Result<Link> {
+    fn reach(
+        &self,
+        peer: usize,
+        lane: usize,
+        progress: &mut Progress,
+        directory: &mut dyn Directory,
+    ) -> Result<()> {
         let label = [self.rank, self.size, lane].map(|number| number as u32);
         let (mut pause, mut detail) = (Duration::from_micros(500), String::new());
         while self.patience.lasts()? {
             if let Some(card) = directory.find(peer)? {
                 match dial(self.settings, &card, label, self.lanes[lane], self.patience) {
-                    Ok(link) => return Ok(link),
-                    Err(DialError::Unreachable(cause)) => detail = format!(" ({cause})"),
+                    Ok(link) => {
+                        progress.links.insert((peer, lane), link);
+                        progress.cards.entry(peer).or_insert(card);
+                        return Ok(());
+                    }
+                    Err(DialError::Unreachable(cause)) => {
+                        // A rank that timed out may try again, but a wrong secret will not mend.
+                        if directory.is_in_step()
+                            && let Some(error) = directory.complaint(&card)?
+                            && error.code() == Code::Unauthenticated
+                        {
+                            return Err(error);
+                        }
+                        detail = format!(" ({cause})");
+                    }
                     Err(DialError::Final(error)) if error.code() == Code::Unauthenticated => {
                         let (rank, cause) = (self.rank, error.message());
                         let message = format!("rank {rank} cannot connect to rank {peer}: {cause}");
-                        directory.complain(&card, &message);
-                        return Err(Error::unauthenticated(message));
+                        let error = Error::unauthenticated(message);
+                        directory.complain(&card, &error);
+                        return Err(error);
                     }
                     Err(DialError::Final(error)) => return Err(error),
                 }
             }
+            progress.check(directory, &[peer])?;
             std::thread::sleep(pause);
             pause = (pause * 2).min(Patience::SLICE);
         }
         Err(self.too_late(&[peer], &detail))
     }
 
-    fn accept(&self, listener: &Listener, directory: &mut dyn Directory) -> Result<Vec<Vec<Link>>> {
-        let higher = self.rank + 1..self.size;
-        let mut links = std::collections::BTreeMap::new();
-        while links.len() < higher.len() * self.lanes.len() {
+    fn accept(
+        &self,
+        listener: &Listener,
+        progress: &mut Progress,
+        directory: &mut dyn Directory,
+    ) -> Result<()> {
+        let (higher, lanes) = (self.rank + 1..self.size, self.lanes.len());
+        while progress.links.len() < (self.size - 1) * lanes {
             if let Some((label, link)) = listener.accept(Patience::SLICE) {
                 let [peer, size, lane] = label.map(|number| number as usize);
-                if size != self.size || !higher.contains(&peer) || lane >= self.lanes.len() {
+                if size != self.size || !higher.contains(&peer) || lane >= lanes {
+                    // The dialer looks for the reason as soon as its link closes.
+                    progress.links.insert((peer, lane), link);
                     return Err(Error::invalid_argument(format!(
                         "rank {peer} is in a group of {size}, but rank {} in one of {}",
                         self.rank, self.size
                     )));
                 }
                 // A dialer that tries again has given up on its earlier link.
-                links.insert((peer, lane), link);
-            } else if let Some(message) = directory.complaint(listener.card())? {
-                return Err(Error::unauthenticated(message));
-            } else if !self.patience.lasts()? {
-                let is_missing = |&peer: &usize| !links.contains_key(&(peer, self.lanes.len() - 1));
-                return Err(self.too_late(&higher.filter(is_missing).collect::<Vec<_>>(), ""));
+                progress.links.insert((peer, lane), link);
+                continue;
             }
+            if let Some(error) = directory.complaint(listener.card())? {
+                return Err(error);
+            }
+            let is_missing = |&peer: &usize| !progress.links.contains_key(&(peer, lanes - 1));
+            let missing = Vec::from_iter(higher.clone().filter(is_missing));
+            if !self.patience.lasts()? {
+                return Err(self.too_late(&missing, ""));
+            }
+            progress.check(directory, &missing)?;
         }
-        let mut links = links.into_values();
-        Ok(higher.map(|_| links.by_ref().take(self.lanes.len()).collect()).collect())
+        Ok(())
     }
 }

@@ -111,6 +111,14 @@ impl Socket {
         }
     }
 
+    /// Whether the other end has closed. This reads nothing.
+    pub(crate) fn is_hung_up(&self) -> bool {
+        let mut watch =
+            [Watch(libc::pollfd { fd: self.raw(), events: libc::POLLRDHUP, revents: 0 })];
+        poll(&mut watch, Duration::ZERO);
+        watch[0].has_fired()
+    }
+
     /// Sends what fits, and with it a file if this is a Unix socket.
     pub(crate) fn send(&self, parts: &[IoSlice<'_>], file: Option<&OwnedFd>) -> io::Result<usize> {
         let mut control = [0_u64; 4];

@@ -4,40 +4,9 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::cursor::Cursor;
 use crate::os::{self, Mapping};
-
-/// A word with a pair of cache lines to itself.
-#[repr(align(128))]
-struct Word(AtomicU64);
-
-/// How far one end of a queue has come, and whether the other end sleeps until it moves.
-#[repr(C)]
-struct Cursor {
-    position: Word,
-    is_watched: Word,
-}
-
-impl Cursor {
-    fn get(&self) -> u64 {
-        self.position.0.load(Ordering::Acquire)
-    }
-
-    /// Moves on, and tells whether a sleeper must be woken. This and `watch` each write one word
-    /// and then read the other, in one total order, so at least one sees the other's write.
-    fn advance(&self, position: u64) -> bool {
-        self.position.0.store(position, Ordering::SeqCst);
-        let is_watched = &self.is_watched.0;
-        is_watched.load(Ordering::SeqCst) != 0 && is_watched.swap(0, Ordering::Relaxed) != 0
-    }
-
-    /// Asks to be woken, and tells whether the cursor is still where it was last `seen`.
-    fn watch(&self, seen: u64) -> bool {
-        self.is_watched.0.store(1, Ordering::SeqCst);
-        self.position.0.load(Ordering::SeqCst) == seen
-    }
-}
 
 #[repr(C)]
 struct Queue {
@@ -143,11 +112,11 @@ impl Rings {
     }
 
     pub(crate) fn unwatch_bytes(&self) {
-        self.queue(1 - self.side).written.is_watched.0.store(0, Ordering::Relaxed);
+        self.queue(1 - self.side).written.unwatch();
     }
 
     pub(crate) fn unwatch(&self) {
         self.unwatch_bytes();
-        self.queue(self.side).read.is_watched.0.store(0, Ordering::Relaxed);
+        self.queue(self.side).read.unwatch();
     }
 }

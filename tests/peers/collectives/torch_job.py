@@ -1,5 +1,6 @@
 """A job for torchrun that runs each case on ferrule and on gloo, and prints what went wrong."""
 
+import itertools
 import json
 import os
 import sys
@@ -179,11 +180,11 @@ def subgroups():
 
 @case
 def messages():
-    for count in 1, 300_000:
+    for count, (to, source) in itertools.product([1, 300_000], [(NEXT, PREVIOUS), (RANK, RANK)]):
         data, got = everyones(count), torch.zeros(count)
-        ops = [dist.P2POp(dist.isend, data[RANK], NEXT), dist.P2POp(dist.irecv, got, PREVIOUS)]
+        ops = [dist.P2POp(dist.isend, data[RANK], to), dist.P2POp(dist.irecv, got, source)]
         assert all(work.wait() for work in dist.batch_isend_irecv(ops))
-        assert torch.equal(got, data[PREVIOUS])
+        assert torch.equal(got, data[source])
     if RANK == 0:
         got = torch.zeros(1)
         assert all(dist.recv(got, tag=3) == got.item() for _ in range(SIZE - 1))

@@ -1,4 +1,5 @@
 import contextlib
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -59,3 +60,27 @@ def transport(request, home, monkeypatch):
     if request.param == "tcp":
         monkeypatch.setenv("FERRULE_TRANSPORT", "tcp")
     return request.param
+
+
+@pytest.fixture
+def hosts(jobs, tmp_path, monkeypatch):
+    """Two hosts on one wire, as command prefixes. The first takes its own name for loopback."""
+    unshare = ["unshare", "--map-root-user", "--net", "--mount"]
+    if subprocess.run([*unshare, "true"], capture_output=True).returncode:
+        pytest.skip("network namespaces cannot be made here")
+    monkeypatch.setenv("FERRULE_TOKEN", "shared by both hosts")
+    hosts, ids = [], []
+    for number, head in enumerate(["127.0.1.1", "10.77.0.1"]):
+        (names := tmp_path / f"hosts{number}").write_text(f"{head} head\n")
+        script = f"mount --bind {names} /etc/hosts && ip link set lo up && echo up && exec cat"
+        make = [*hosts[0], "unshare", "--net", "--mount"] if hosts else unshare
+        host = jobs.run(*make, "sh", "-c", script)
+        assert host.line() == "up"
+        ids.append(str(host.popen.pid))
+        hosts.append(["nsenter", "--preserve-credentials", "-U", "-n", "-m", "-t", ids[-1]])
+    wire = f"ip link add wire type veth peer name wire netns {ids[1]}"
+    subprocess.run([*hosts[0], *wire.split()], check=True)
+    for number, host in enumerate(hosts, 1):
+        script = f"ip address add 10.77.0.{number}/24 dev wire && ip link set wire up"
+        subprocess.run([*host, "sh", "-c", script], check=True)
+    return hosts

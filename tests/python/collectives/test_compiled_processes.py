@@ -1,5 +1,6 @@
 """Executables whose devices are in several processes."""
 
+import itertools
 import textwrap
 import time
 from pathlib import Path
@@ -34,11 +35,12 @@ except ferrule.XlaRuntimeError as error:
 """
 
 
-def workers(jobs, counts, *sources):
-    address = jobs.service(len(counts)).address
+def workers(jobs, counts, *sources, address=None, hosts=((),)):
+    address = address or jobs.service(len(counts)).address
     source = JOIN.format(tests=str(Path(replicated.__file__).parent), counts=counts)
     source += "".join(map(textwrap.dedent, sources)) + "\nos._exit(0)"
-    return [jobs.worker(source, address, node) for node in range(len(counts))]
+    places = enumerate(itertools.islice(itertools.cycle(hosts), len(counts)))
+    return [jobs.worker(source, address, node, host) for node, host in places]
 
 
 def clients(jobs, counts, **options):
@@ -68,6 +70,16 @@ def test_every_collective_matches_numpy(jobs, transport, counts):
         print("done")
     """
     assert [it.finish() for it in workers(jobs, counts, source)] == [["done"]] * len(counts)
+
+
+def test_an_executable_spans_hosts_and_a_death_on_one_is_named(jobs, hosts):
+    port = jobs.serve(3, bind="0.0.0.0:0", within=hosts[0]).address.rpartition(":")[2]
+    sources = "replicated.check_many(cpu, 5, small=8, large=2)", LOOP.format(size=500_000)
+    nodes = workers(jobs, [2, 1, 1], *sources, address=f"head:{port}", hosts=hosts)
+    assert [node.line() for node in nodes] == ["running"] * 3
+    nodes.pop(1).kill()
+    for node in nodes:
+        assert node.finish()[1].startswith("UNAVAILABLE: node 1, which runs replica 2, is gone")
 
 
 @pytest.mark.parametrize("size", [2, 2_000_000])

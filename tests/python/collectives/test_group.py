@@ -114,6 +114,39 @@ def test_messages_from_any_source_keep_each_senders_order(ranks, transport):
     assert failure(groups[0].recv_anysource(ones(1))).code == "UNAVAILABLE"
 
 
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_rank_may_send_to_itself(ranks, size):
+    group = ranks.connect(size)[-1]
+    own, counts = group.rank, [50_000, 1, 70_000, 2]
+    sent = [np.arange(2 * count)[::2] + count for count in counts]
+
+    def send():
+        return [group.send(array, own, 3) for array in sent]
+
+    def receive():
+        first = group.recv_anysource(got[0], 3)
+        return [first] + [group.recv(array, own, 3) for array in got[1:]]
+
+    for is_send_first in True, False:
+        got = [np.zeros(count, int) for count in counts]
+        sends, receives = (send(), receive()) if is_send_first else (receive(), send())[::-1]
+        assert all(work.wait() for work in sends + receives)
+        assert all(map(np.array_equal, got, sent))
+        assert {work.source_rank() for work in receives} == {own}
+
+    assert group.send(ones(1), own).wait()
+    unmatched = group.send(ones(50_000), own, 1)
+    for work in group.send(ones(50_000), own, 2), group.recv(ones(3), own, 2), unmatched:
+        assert f"send(50000 x f32, tag 2), but rank {own} called recv(3 x" in str(failure(work))
+
+
+def test_a_message_to_oneself_has_a_deadline(ranks):
+    for call in (lambda it: it.send(ones(50_000), 0)), (lambda it: it.recv_anysource(ones(1))):
+        group = ranks.join(0, 1)
+        group._group.set_timeout(0.05)
+        assert str(failure(call(group))).endswith("on rank 0 waited 50ms for rank 0")
+
+
 def test_split(ranks, transport):
     def body(group):
         part = group.split(None if group.rank == 4 else group.rank % 2 - 1, key=-group.rank)
@@ -203,7 +236,6 @@ def test_wrong_arguments_raise_at_once_and_leave_the_group_working(ranks):
         (lambda: group.scatter(x, [x, x], 1), "must give the inputs"),
         (lambda: group.alltoall(x, ones(4), [1, 2], [2, 2]), "do not add up"),
         (lambda: group.alltoall(x, ones(4), [5, -1], [2, 2]), "negative"),
-        (lambda: group.send(x, 0), "itself"),
         (lambda: group.recv(x, 5), "rank 5"),
         (lambda: group.allreduce(np.broadcast_to(x, (1 << 58, 4))), "cannot allocate"),
     ]:
@@ -262,6 +294,29 @@ def test_a_rank_that_never_joins_is_named_and_a_second_try_works(ranks):
     late.join()
 
 
+def test_a_rank_that_gives_up_while_the_group_is_being_made_is_named(ranks, transport):
+    own, linked = threading.local(), threading.Event()
+
+    def check(keys):
+        # A rank looks for word of a failure only once it has reached the lower ranks.
+        if own.rank == 1 and "/failed/" in keys[0]:
+            linked.set()
+        if own.rank == 0 and linked.is_set():
+            raise OSError("the store broke")
+        return all(key in ranks.store for key in keys)
+
+    def body(rank):
+        own.rank = rank
+        with pytest.raises((OSError, XlaRuntimeError)) as raised:
+            ranks.join(rank, 3)
+        return str(raised.value)
+
+    ranks.store.check = check
+    first, second = ranks.each(range(2), body)
+    assert first == "the store broke"
+    assert second.startswith("UNAVAILABLE: rank 0 ended or gave up") and "rank 2" in second
+
+
 def test_names_keep_groups_in_one_store_apart(ranks):
     def body(task):
         array = np.array([task])
@@ -278,6 +333,27 @@ def test_ranks_with_different_secrets_are_told_how_to_share_one(ranks, transport
 
     ranks.each(range(2), body)
     assert not any(b"secret 0" in value or b"secret 1" in value for value in ranks.store.values())
+
+
+def refusal(ranks, rank, size, **options):
+    with pytest.raises(XlaRuntimeError) as raised:
+        ranks.join(rank, size, **options)
+    return str(raised.value)
+
+
+@pytest.mark.parametrize("odd", [0, 1, 3])
+def test_one_wrong_secret_is_told_to_every_rank_even_a_late_one(ranks, transport, odd):
+    def body(rank):
+        return refusal(ranks, rank, 5, token=f"secret {rank == odd}")
+
+    for error in [*ranks.each(range(4), body), body(4)]:
+        assert error.startswith("UNAUTHENTICATED") and "FERRULE_TOKEN" in error
+    assert all(ranks.each(ranks.connect(5), lambda group: group.barrier().wait()))
+
+
+def test_ranks_that_disagree_on_the_size_are_both_told(ranks, transport):
+    errors = ranks.each(range(2), lambda rank: refusal(ranks, rank, 2 + rank))
+    assert errors == ["INVALID_ARGUMENT: rank 1 is in a group of 3, but rank 0 in one of 2"] * 2
 
 
 def test_the_users_secret_is_made_once_and_kept_private(ranks, home, monkeypatch):

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import textwrap
 import time
 
@@ -180,31 +179,8 @@ def test_exit_with_work_in_flight_is_clean(jobs):
     assert (leaver.finish(), other.finish(), leaver.errors) == ([], [], "")
 
 
-def make_hosts(jobs, folder):
-    """Two hosts on one wire, as command prefixes. The first takes its own name for loopback."""
-    unshare = ["unshare", "--map-root-user", "--net", "--mount"]
-    if subprocess.run([*unshare, "true"], capture_output=True).returncode:
-        pytest.skip("network namespaces cannot be made here")
-    hosts, ids = [], []
-    for number, head in enumerate(["127.0.1.1", "10.77.0.1"]):
-        (names := folder / f"hosts{number}").write_text(f"{head} head\n")
-        script = f"mount --bind {names} /etc/hosts && ip link set lo up && echo up && exec cat"
-        make = [*hosts[0], "unshare", "--net", "--mount"] if hosts else unshare
-        host = jobs.run(*make, "sh", "-c", script)
-        assert host.line() == "up"
-        ids.append(str(host.popen.pid))
-        hosts.append(["nsenter", "--preserve-credentials", "-U", "-n", "-m", "-t", ids[-1]])
-    wire = f"ip link add wire type veth peer name wire netns {ids[1]}"
-    subprocess.run([*hosts[0], *wire.split()], check=True)
-    for number, host in enumerate(hosts, 1):
-        script = f"ip address add 10.77.0.{number}/24 dev wire && ip link set wire up"
-        subprocess.run([*host, "sh", "-c", script], check=True)
-    return hosts
-
-
-def test_a_group_spans_hosts_with_shared_memory_within_each(jobs, tmp_path, monkeypatch):
-    monkeypatch.setenv("FERRULE_TOKEN", "shared by both hosts")
-    hosts = make_hosts(jobs, tmp_path)
+@pytest.mark.parametrize("is_alike", [False, True])
+def test_a_group_spans_hosts_with_shared_memory_within_each(jobs, hosts, is_alike):
     port = jobs.serve(4, bind="0.0.0.0:0", within=hosts[0]).address.rpartition(":")[2]
     source = """
         data = np.random.default_rng(0).random((size, 1_500_000), np.float32)
@@ -213,6 +189,9 @@ def test_a_group_spans_hosts_with_shared_memory_within_each(jobs, tmp_path, monk
         print((data[rank] == expected).all(), group.transports)
         print(group.split(rank // 2).transports)
     """
+    if is_alike:  # Like clones of one snapshot, hosts with no /proc have the same identity.
+        hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /proc && exec "$@"', "sh"]
+        hosts = [[*host, *hide] for host in hosts]
     ranks = start(jobs, 4, source, address=f"head:{port}", hosts=hosts)
     for rank, process in enumerate(ranks):
         expected = ["tcp" if (peer - rank) % 2 else "shared memory" for peer in range(4)]

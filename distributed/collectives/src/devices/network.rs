@@ -16,7 +16,7 @@ use crate::{Array, ProcessGroup, Work};
 /// A group whose ranks are the nodes. A node may also send to a receive of its own.
 pub(super) struct Network {
     driver: Arc<Driver>,
-    _group: Option<ProcessGroup>,
+    group: Option<ProcessGroup>,
 }
 
 impl Network {
@@ -24,16 +24,18 @@ impl Network {
         let driver = group.driver().clone();
         // A buffer may be awaited for any time, and collectives keep their own clocks.
         driver.set_timeout(Duration::MAX);
-        Self { driver, _group: Some(group) }
+        Self { driver, group: Some(group) }
     }
 
     pub(super) fn alone() -> Result<Self> {
         let driver = Driver::start(Engine::new(0, vec![Vec::new()], Duration::MAX), true)?;
-        Ok(Self { driver, _group: None })
+        Ok(Self { driver, group: None })
     }
 
     pub(super) fn send(&self, array: Array, node: usize, tag: i64) -> Result<Work> {
-        post(&self.driver, array, Access::Read, Some(node), tag, |it| Job::Send(node, it))
+        let is_own = node == self.group.as_ref().map_or(0, ProcessGroup::rank);
+        let job = |message| if is_own { Job::Fill(message) } else { Job::Send(node, message) };
+        post(&self.driver, array, Access::Read, Some(node), tag, job)
     }
 
     pub(super) fn receive(&self, array: Array, node: Option<usize>, tag: i64) -> Result<Work> {

@@ -29,7 +29,6 @@ impl ProcessGroup {
         call: Call,
         flows: Vec<(u64, u64)>,
         rounds: Vec<Round>,
-
         operands: Operands,
     ) -> Result<Work> {
         self.driver.check_process()?;
@@ -258,10 +257,6 @@ impl ProcessGroup {
     ) -> Result<Work> {
         self.driver.check_process()?;
         peer.map_or(Ok(()), |peer| self.check_rank("peer", peer))?;
-        if peer == Some(self.rank()) || self.size() == 1 {
-            let text = format!("rank {} cannot exchange messages with itself", self.rank());
-            return Err(Error::invalid_argument(text));
-        }
         post(&self.driver, array, access, peer, tag, job)
     }
 }
