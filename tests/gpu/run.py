@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 KIT = ROOT / "dist" / "gpu-tests"
 SECONDS = 600
 SUITES = ["ferrule-backend-tests", "ferrule-test-programs"]
+CLIENTS = ["gpu_bfc", "gpu_platform", "gpu_cuda_async"]
 # The cases of the back-end suite that need more than one device.
 DEVICES_NEEDED = {
     "buffers_move_between_devices": 2,
@@ -62,18 +63,22 @@ def steps(is_simulated: bool) -> dict[str, list[str | Path]]:
     devices = count_devices()
     left_out = [case for case, needed in DEVICES_NEEDED.items() if needed > devices]
     print(f"{devices} devices; cases that need more: {', '.join(left_out) or 'none'}")
-    python = sys.executable
+    python, suite = sys.executable, [KIT / SUITES[0], "-q"]
+    fitting = [case for case in DEVICES_NEEDED if case not in left_out]
+    # NCCL can deadlock when one device is in the collectives of two clients, so these take turns.
+    several = ["--test-threads=1", *(f"{client}::{case}" for client in CLIENTS for case in fitting)]
     pytest = [python, "-m", "pytest", "-q", *([] if is_simulated else ["-m", "not simulated"])]
     # The simulated driver runs one thread at a time, so it gets only a small workload.
     workloads = ["--peer", "cpu", "tiny_add"] if is_simulated else []
     return {
         "info": [python, "-m", "ferrule", "info"],
-        "suite": [KIT / SUITES[0], "-q", "gpu_", *(f"--skip={case}" for case in left_out)],
+        "suite": [*suite, *CLIENTS, *(f"--skip={case}" for case in DEVICES_NEEDED)],
         "python": [*pytest, "tests/python/gpu"],
         "dlpack": [*pytest, "tests/gpu/test_peers_on_device.py"],
         "workloads": [python, "benchmarks/gpu.py", *workloads],
         "kernels": [*pytest, "tests/peers/gpu"],
         "programs": [KIT / SUITES[1], "-q", "gpu::"],
+        **({"devices": [*suite, *several]} if fitting else {}),
     }
 
 

@@ -135,9 +135,11 @@ impl CudaBackend {
         let devices = ordinals.iter().map(open).collect::<Result<Vec<_>>>()?;
         for device in &devices {
             for peer in devices.iter().filter(|peer| !Arc::ptr_eq(peer, device)) {
-                // Copies work without it, through the host.
-                if let Err(why) = device.context.link_to(&peer.context) {
-                    tracing::warn!("copies between GPUs will be slow: {why}");
+                match device.context.link_to(&peer.context) {
+                    Ok(true) => peer.allocator.open_to(&device.context)?,
+                    Ok(false) => {}
+                    // Copies work without it, through the host.
+                    Err(why) => tracing::warn!("copies between GPUs will be slow: {why}"),
                 }
             }
         }

@@ -98,20 +98,20 @@ impl Context {
         }
     }
 
-    /// Lets copies from a peer go straight to this device, where the two are linked.
-    pub fn link_to(&self, peer: &Self) -> Result<()> {
+    /// Lets this device reach a peer's memory directly, and tells whether the two are linked.
+    pub fn link_to(&self, peer: &Self) -> Result<bool> {
         let (_entered, driver) = (self.enter()?, &self.driver);
         // SAFETY: it writes one number.
         if asked(|can| unsafe { driver.cuDeviceCanAccessPeer(can, self.device, peer.device) })? == 0
         {
-            return Ok(());
+            return Ok(false);
         }
         // SAFETY: the peer's context is retained.
         let status = unsafe { driver.cuCtxEnablePeerAccess(peer.handle.0, 0) };
         if status.code == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED as c_uint {
-            return Ok(());
+            return Ok(true);
         }
-        status.check()
+        status.check().map(|()| true)
     }
 }
 

@@ -60,7 +60,9 @@ def test_kernels_agree_with_the_cpu(gpu, name):
 def test_the_workloads_compile(gpu, name):
     function, arguments = WORKLOADS[name](np.random.default_rng(0))
     with jax.enable_x64(name.endswith("f64")):
-        executable = gpu.compile(jax.jit(function).lower(*arguments).as_text())
+        # As in benchmarks/gpu.py: JAX writes some functions differently for each platform.
+        lowered = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",))
+        executable = gpu.compile(lowered.as_text())
     assert executable.get_compiled_memory_stats().output_size_in_bytes > 0
 
 

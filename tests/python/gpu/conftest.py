@@ -10,6 +10,8 @@ from jobs import jobs as jobs
 
 import ferrule
 
+ONE_DEVICE = {"FERRULE_SIMULATOR_DEVICES": "1"}
+
 
 @pytest.fixture(autouse=True)
 def _gpu_environment(monkeypatch):
@@ -40,8 +42,10 @@ def driver():
 
 
 @pytest.fixture
-def in_new_process():
+def in_new_process(request):
     """Run a script with these variables, and return its output if it ends well."""
+    # A test that also runs on a real machine can count on only one GPU.
+    limits = {} if request.node.get_closest_marker("simulated") else ONE_DEVICE
 
     def run(script, **variables):
         imports = (
@@ -50,7 +54,7 @@ def in_new_process():
         paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
         done = subprocess.run(
             [sys.executable, "-c", imports + textwrap.dedent(script)],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | variables,
+            env=os.environ | limits | {"PYTHONPATH": os.pathsep.join(paths)} | variables,
             capture_output=True,
             text=True,
             timeout=120,

@@ -1,6 +1,9 @@
 """Device maps, between two of the GPU's devices."""
 
+import pytest
 
+
+@pytest.mark.simulated
 def test_device_maps_place_buffers(in_new_process, tmp_path):
     script = f"""
         from ferrule import rpc

@@ -107,7 +107,7 @@ fn append(code: &mut Code, work: &[Work]) {
 }
 
 fn finish(mut code: Code, phases: u64) -> Work {
-    code.aliases = true;
+    code.unrestricted.clone_from(&code.arguments);
     Work::Launch(Launch { code, blocks: 1, threads: THREADS, phases })
 }
 

@@ -89,8 +89,11 @@ impl Source {
             }
         }
         let names: Vec<_> = (0..code.arguments.len()).map(|n| format!("p{n}")).collect();
-        let kind = if code.aliases { "char*" } else { "char* __restrict__" };
-        let parameters: Vec<_> = names.iter().map(|name| format!("{kind} {name}")).collect();
+        let parameter = |(name, place)| match code.unrestricted.contains(place) {
+            true => format!("char* {name}"),
+            false => format!("char* __restrict__ {name}"),
+        };
+        let parameters: Vec<_> = names.iter().zip(&code.arguments).map(parameter).collect();
         let statements = code.statements("threadIdx.x", "blockIdx.x", &names);
         let definition = format!("({}) {{\n{statements}}}\n", parameters.join(", "));
         let kernel = *self.known.entry((threads, definition)).or_insert_with_key(|(_, text)| {

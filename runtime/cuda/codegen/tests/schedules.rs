@@ -56,16 +56,28 @@ fn a_transpose_goes_through_shared_memory() {
     assert!(schedule("500x300xf32", "300x500xf32", body).source.contains("__shared__"));
 }
 
-#[test]
-fn a_reduction_and_its_use_are_one_kernel() {
+fn softmax(tensor: &str) -> Schedule {
     let body = "%zero = stablehlo.constant dense<0.0> : tensor<f32>
         %e = stablehlo.exponential %x : $X
         %sums = stablehlo.reduce(%e init: %zero) applies stablehlo.add across dimensions = [1]
           : ($X, tensor<f32>) -> tensor<512xf32>
         %spread = stablehlo.broadcast_in_dim %sums, dims = [0] : (tensor<512xf32>) -> $X
         %y = stablehlo.divide %e, %spread : $X";
-    let Schedule { steps, temp_bytes, .. } = schedule("512x1000xf32", "512x1000xf32", body);
+    schedule(tensor, tensor, body)
+}
+
+#[test]
+fn a_reduction_and_its_use_are_one_kernel() {
+    let Schedule { steps, temp_bytes, .. } = softmax("512x1000xf32");
     assert_eq!((steps.len(), temp_bytes), (1, 0));
+}
+
+/// These rows are too long for shared memory, so the exponentials wait in global memory.
+#[test]
+fn only_memory_that_crosses_no_barrier_is_restricted() {
+    let Schedule { steps, kernels, source, .. } = softmax("512x9000xf32");
+    assert_eq!(steps.len(), 1);
+    assert_eq!(source.matches("__restrict__").count(), kernels[0].parameters - 1, "{source}");
 }
 
 #[test]

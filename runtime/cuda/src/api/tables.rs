@@ -86,6 +86,7 @@ table! {
     fn cuMemPoolGetAttribute(
         pool: cu::CUmemoryPool, which: cu::CUmemPool_attribute, value: *mut c_void
     );
+    fn cuMemPoolSetAccess(pool: cu::CUmemoryPool, map: *const cu::CUmemAccessDesc, count: usize);
     fn cuMemPoolTrimTo(pool: cu::CUmemoryPool, keep: usize);
     fn cuMemAllocFromPoolAsync(
         address: *mut u64, bytes: usize, pool: cu::CUmemoryPool, stream: cu::CUstream

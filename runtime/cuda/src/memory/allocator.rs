@@ -55,6 +55,12 @@ impl Allocator {
         }))
     }
 
+    /// Lets a linked device reach all its memory, as NCCL's kernels do within a process.
+    pub fn open_to(&self, peer: &Context) -> Result<()> {
+        let _entered = self.context.enter()?;
+        self.state.lock().source.open_to(peer)
+    }
+
     fn block(self: &Arc<Self>, address: u64, size: usize) -> Block {
         Block { address, size, allocator: self.clone(), last_launch: Mutex::default() }
     }

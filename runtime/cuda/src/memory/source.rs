@@ -8,8 +8,8 @@ use cudarc::driver::sys::CUmemPool_attribute::{
     CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
 };
 use cudarc::driver::sys::{
-    CUmemAllocationHandleType, CUmemAllocationType, CUmemLocation, CUmemLocationType,
-    CUmemPoolHandle_st, CUmemPoolProps,
+    CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationHandleType, CUmemAllocationType,
+    CUmemLocation, CUmemLocationType, CUmemPoolHandle_st, CUmemPoolProps,
 };
 use ferrule_core::{Code, Error, Result};
 
@@ -43,6 +43,11 @@ fn allocate(driver: &Driver, size: usize) -> Result<Option<u64>> {
     unless_full(asked(|address| unsafe { driver.cuMemAlloc_v2(address, size) }))
 }
 
+fn location(context: &Context) -> CUmemLocation {
+    let (type_, id) = (CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, context.ordinal as c_int);
+    CUmemLocation { type_, id }
+}
+
 impl Source {
     pub fn new(context: &Arc<Context>, config: &GpuAllocatorConfig, limit: usize) -> Result<Self> {
         let mut source = match config.kind {
@@ -65,6 +70,15 @@ impl Source {
             source.settle()?;
         }
         Ok(source)
+    }
+
+    /// Peer access between two contexts covers all their memory but that of pools.
+    pub fn open_to(&self, peer: &Context) -> Result<()> {
+        let Self::Pool(pool) = self else { return Ok(()) };
+        let flags = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+        let access = CUmemAccessDesc { location: location(peer), flags };
+        // SAFETY: the pool is alive, and it reads one description.
+        unsafe { peer.driver.cuMemPoolSetAccess(pool.handle.0, &access, 1) }.check()
     }
 
     /// Memory for work on `stream`, if there is any within `limit`.
@@ -154,10 +168,7 @@ impl Pool {
         let properties = CUmemPoolProps {
             allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
             handleTypes: CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
-            location: CUmemLocation {
-                type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
-                id: context.ordinal as c_int,
-            },
+            location: location(context),
             win32SecurityAttributes: std::ptr::null_mut(),
             reserved: [0; 64],
         };

@@ -76,10 +76,11 @@ impl Communicator {
         id: UniqueId,
         (position, size): (usize, usize),
     ) -> Result<Self> {
-        // `NCCL_CONFIG_INITIALIZER` of 2.24. Later releases know a config by its size and version.
+        // `NCCL_CONFIG_INITIALIZER` of 2.24. NCCL copies `size` bytes over its defaults, so that
+        // leaves out the padding, where later releases have the network's traffic class.
         const UNSET: c_int = c_int::MIN;
         let mut config = Box::new(Config(ncclConfig_t {
-            size: size_of::<ncclConfig_t>(),
+            size: std::mem::offset_of!(ncclConfig_t, splitShare) + size_of::<c_int>(),
             magic: 0xcafe_beef,
             version: 22_400,
             blocking: 0,

@@ -3,7 +3,8 @@
 //! It is stricter than a device. Work runs only when the host waits for it, and then only what that
 //! wait needs. Device addresses mean nothing to the host. Every access by a kernel, copy, product or
 //! collective is checked against its allocation, and against the accesses of other streams that no
-//! event orders it with. What the back end does not use is refused rather than guessed at.
+//! event orders it with. A kernel's are also checked against those of its other threads. What the
+//! back end does not use is refused rather than guessed at.
 //!
 //! The error strings of a failed call say which rule was broken.
 

@@ -163,7 +163,13 @@ impl Communicator {
         })
     }
 
-    fn call(&self, stream: Handle, post: Option<Work>, collect: Option<Work>) -> Status {
+    fn call(
+        &self,
+        buffers: &[u64],
+        stream: Handle,
+        post: Option<Work>,
+        collect: Option<Work>,
+    ) -> Status {
         let add = || {
             require!(self.has_formed(), ncclInvalidUsage, "the communicator is still forming");
             require!(lock(&self.unissued).is_empty(), ncclInvalidUsage, "a call is in progress");
@@ -173,6 +179,14 @@ impl Communicator {
                 is_current,
                 ncclUnhandledCudaError,
                 "its device is not current, or has faulted"
+            );
+            // Within a process, NCCL's kernels may go straight to the buffers of their peers.
+            let peers = Vec::from_iter(lock(&self.clique).devices.iter().flatten().copied());
+            let is_hidden = |&at: &u64| peers.iter().any(|&peer| world.is_hidden_from(at, peer));
+            require!(
+                !buffers.iter().any(is_hidden),
+                ncclUnhandledCudaError,
+                "a buffer is in a pool that a linked peer has no access to"
             );
             let stream = world.live_stream(stream).map_err(|_| ncclInvalidArgument)?;
             let call = Call { communicator: self.clone(), stream, post, collect };
@@ -199,7 +213,7 @@ impl Communicator {
             return complain(ncclInvalidArgument, "a buffer is not aligned to its elements");
         }
         let post = self.post(signature, from, sent, all.clone());
-        self.call(stream, Some(post), Some(self.collect(signature, to, all)))
+        self.call(&[from, to], stream, Some(post), Some(self.collect(signature, to, all)))
     }
 }
 
@@ -226,7 +240,9 @@ extern "C" fn ncclCommInitRankConfig(
     config: &ncclConfig_t,
 ) -> Status {
     let mut join = || {
-        let is_initialized = config.magic == 0xcafe_beef && config.size == size_of_val(config);
+        // The padding after the last field of 2.24 is a field in later releases.
+        let filled = std::mem::offset_of!(ncclConfig_t, splitShare) + size_of::<c_int>();
+        let is_initialized = config.magic == 0xcafe_beef && config.size == filled;
         require!(is_initialized, ncclInvalidArgument, "the config is not initialized");
         require!(config.blocking == 0, ncclInvalidUsage, "blocking is not simulated");
         require!(
@@ -360,7 +376,7 @@ extern "C" fn ncclSend(
     }
     let (signature, bytes) = ((Kind::Message, element, count), count * width(element));
     let post = communicator.post(signature, from, bytes, vec![peer as usize]);
-    communicator.call(stream, Some(post), None)
+    communicator.call(&[from], stream, Some(post), None)
 }
 
 #[unsafe(no_mangle)]
@@ -376,5 +392,5 @@ extern "C" fn ncclRecv(
         return complain(ncclInvalidArgument, "there is no such peer");
     }
     let collect = communicator.collect((Kind::Message, element, count), to, vec![peer as usize]);
-    communicator.call(stream, None, Some(collect))
+    communicator.call(&[to], stream, None, Some(collect))
 }

@@ -59,8 +59,9 @@ pub struct Code {
     reach: usize,
     pub arguments: Vec<Place>,
     pub shared_bytes: usize,
-    /// Whether one argument may lead to memory that is written through another.
-    pub aliases: bool,
+    /// The arguments that must not be `__restrict__`: their memory passes between threads, or is
+    /// also reached through another. NVRTC moves loads through the rest across barriers.
+    pub unrestricted: Vec<Place>,
 }
 
 impl Code {

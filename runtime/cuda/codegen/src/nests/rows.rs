@@ -6,10 +6,10 @@ use ferrule_core::Result;
 
 use super::iterate::{FEWEST_VECTORIZED, Vector};
 use super::reduce::Team;
-use super::{Home, Loops};
-use crate::ALIGNMENT;
+use super::{Home, Loops, Stream};
 use crate::c::{BUSY_THREADS, Code, MOST_ARGUMENTS, THREADS, emit, open};
 use crate::compile::Compiler;
+use crate::{ALIGNMENT, Place};
 
 /// The shared memory for a block's locals. With more, too few blocks would run at once.
 const LOCAL_BYTES: usize = 32 << 10;
@@ -69,15 +69,32 @@ impl<'p> Compiler<'p> {
             let mine = code.define("char*", format_args!("(char*){array} + t / {lanes} * {bytes}"));
             shared.push((local, mine));
         }
-        for (position, nest) in nests.into_iter().enumerate() {
+        let loops = nests.into_iter().map(|nest| Loops::of(nest, &mut self.places, &shared));
+        let loops: Vec<_> = loops.collect();
+        code.unrestricted = handed_over(&loops);
+        for (position, loops) in loops.into_iter().enumerate() {
             if position > 0 {
                 code.barrier();
             }
-            Loops::of(nest, &mut self.places, &shared).one_row(&mut code, count, team);
+            loops.one_row(&mut code, count, team);
         }
         self.launch(code, count.div_ceil(side_by_side), THREADS);
         Some(())
     }
+}
+
+/// The tensors in global memory that one of the nests writes, and another touches.
+fn handed_over(nests: &[Loops]) -> Vec<Place> {
+    let place_of = |stream: &Stream| match &stream.home {
+        Home::Global(pointer) => Some(pointer.place),
+        _ => None,
+    };
+    let is_common = |place: &Place| {
+        let touches = |nest: &&Loops| nest.all_streams().any(|it| place_of(it) == Some(*place));
+        nests.iter().filter(touches).count() > 1
+    };
+    let sinks = nests.iter().flat_map(|nest| &nest.sinks);
+    sinks.filter_map(|sink| place_of(&sink.stream)).filter(is_common).collect()
 }
 
 /// How many of the loops count rows, and how much of the last of them lies within a row.

@@ -5,10 +5,11 @@ use std::ffi::{c_int, c_uint};
 use cudarc::driver::sys::CUmemPool_attribute::{self, *};
 use cudarc::driver::sys::CUresult::{self, *};
 use cudarc::driver::sys::{
-    CU_MEMHOSTALLOC_PORTABLE, CUmemAllocationType, CUmemLocationType, CUmemPoolProps,
+    CU_MEMHOSTALLOC_PORTABLE, CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationType,
+    CUmemLocationType, CUmemPoolProps,
 };
 
-use super::{in_context, ordinal_of};
+use super::{are_linked, in_context, ordinal_of};
 use crate::memory::Kind;
 use crate::world::{Handle, Work, World, setting};
 use crate::{complain, require};
@@ -18,6 +19,8 @@ pub struct Pool {
     /// The most that has been in use since it was last trimmed.
     peak: usize,
     threshold: usize,
+    /// The other devices whose kernels can reach its memory.
+    guests: Vec<usize>,
 }
 
 fn capacity() -> usize {
@@ -38,6 +41,15 @@ impl World {
         let pools = self.objects.pools.0.iter().filter(|(_, (owner, _))| *owner == device);
         pools.map(|(&pool, _)| self.pool_reserve(pool)).sum::<usize>()
             + self.heap.total(|each| each.device == device && each.kind == Kind::Device)
+    }
+
+    /// Whether `peer` has a link to this memory's device, and yet its kernels would fault there.
+    /// Peer access between contexts does not extend to pools.
+    pub fn is_hidden_from(&self, address: u64, peer: usize) -> bool {
+        let Some((_, found)) = self.heap.find(address, 0) else { return false };
+        let Kind::Pooled(pool) = found.kind else { return false };
+        let is_guest = |(_, pool): &(usize, Pool)| pool.guests.contains(&peer);
+        are_linked(found.device, peer) && !self.objects.pools.0.get(&pool).is_some_and(is_guest)
     }
 
     fn allocate(&mut self, device: usize, kind: Kind, size: usize) -> Result<u64, CUresult> {
@@ -183,6 +195,20 @@ extern "C" fn cuMemPoolGetAttribute(
         require!(is_known, CUDA_ERROR_NOT_SUPPORTED, "the attribute is not simulated");
         world.objects.pools.get(pool, device)?;
         *value = world.pool_reserve(pool) as u64;
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemPoolSetAccess(pool: Handle, access: &CUmemAccessDesc, count: usize) -> CUresult {
+    in_context("cuMemPoolSetAccess", |world, device| {
+        let is_plain = count == 1
+            && access.location.type_ == CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE
+            && access.flags == CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+        require!(is_plain, CUDA_ERROR_NOT_SUPPORTED, "only full access for one is simulated");
+        let guest = access.location.id as usize;
+        require!(are_linked(device, guest), CUDA_ERROR_INVALID_DEVICE, "the devices have no link");
+        world.objects.pools.get(pool, device)?.guests.push(guest);
         Ok(())
     })
 }

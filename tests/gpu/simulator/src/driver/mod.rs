@@ -188,9 +188,13 @@ extern "C" fn cuDeviceGetAttribute(
 }
 
 /// Devices are linked in pairs, so that both answers are seen.
+fn are_linked(device: usize, peer: usize) -> bool {
+    device ^ 1 == peer
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceCanAccessPeer(can: &mut c_int, device: c_int, peer: c_int) -> CUresult {
-    *can = (device ^ 1 == peer).into();
+    *can = are_linked(device as usize, peer as usize).into();
     on_device(device, |_, _| Ok(()))
 }
 
@@ -198,7 +202,7 @@ extern "C" fn cuDeviceCanAccessPeer(can: &mut c_int, device: c_int, peer: c_int)
 extern "C" fn cuCtxEnablePeerAccess(peer: Handle, flags: c_uint) -> CUresult {
     in_context("cuCtxEnablePeerAccess", |world, device| {
         require!(flags == 0, CUDA_ERROR_INVALID_VALUE, "the flags must be 0");
-        let is_linked = device as c_int ^ 1 == ordinal_of(peer);
+        let is_linked = are_linked(device, ordinal_of(peer) as usize);
         require!(is_linked, CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, "the devices have no link");
         let is_new = !world.devices[device].calls.contains_key("cuCtxEnablePeerAccess");
         require!(is_new, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, "it is enabled");

@@ -11,6 +11,7 @@ use corosensei::{Coroutine, CoroutineResult, Yielder};
 use cudarc::driver::sys::CUresult::{self, *};
 
 use super::intrinsics::{blockIdx, threadIdx};
+use super::shadow::{Shadow, Space};
 use super::{Code, Kernel, spoil};
 use crate::memory::Access;
 use crate::races::Touch;
@@ -53,6 +54,7 @@ struct Segment {
     to_device: u64,
     /// What was read, and what was written.
     spans: [Cell<Span>; 2],
+    is_restricted: bool,
 }
 
 /// The launch that is running. There is one at most, since it holds the world.
@@ -61,6 +63,7 @@ pub struct Running {
     image: Range<usize>,
     shared: Range<usize>,
     shared_written: Cell<Span>,
+    shadow: RefCell<Shadow>,
     stack: Cell<(usize, usize)>,
     yielder: Cell<*const Yielder<u64, Stop>>,
     fault: RefCell<Option<Fault>>,
@@ -101,30 +104,55 @@ impl Running {
     /// Checks a load or store that must be a multiple of `alignment`.
     #[inline(always)]
     pub fn check(&self, start: usize, size: usize, alignment: usize, writes: bool) {
-        let (end, (stack_start, stack_end)) = (start.saturating_add(size), self.stack.get());
-        if stack_start <= start && end <= stack_end {
-            return;
-        }
-        let before = self.segments.partition_point(|segment| segment.start <= start);
-        match self.segments[..before].last().filter(|segment| end <= segment.allocation_end) {
-            Some(segment) => Span::widen(&segment.spans[usize::from(writes)], start, end),
-            None if writes && self.shared.start <= start && end <= self.shared.end => {
-                Span::widen(&self.shared_written, start, end);
-            }
-            None if !writes && self.image.start <= start && end <= self.image.end => {}
-            None => return self.refuse(CUDA_ERROR_ILLEGAL_ADDRESS, start, size, writes),
-        }
-        if !start.is_multiple_of(alignment) {
-            self.refuse(CUDA_ERROR_MISALIGNED_ADDRESS, start, size, writes);
+        let Some(space) = self.reach(start, size, alignment, writes) else { return };
+        let thread = threadIdx.load(Relaxed);
+        let visit = self.shadow.borrow_mut().visit(start..start + size, space, thread, writes);
+        if let Err(wrong) = visit {
+            self.refuse(CUDA_ERROR_LAUNCH_FAILED, start, size, writes, wrong);
         }
     }
 
+    /// Checks only bounds and alignment. Tells where the access goes, if threads can race there.
+    #[inline(always)]
+    pub fn reach(
+        &self,
+        start: usize,
+        size: usize,
+        alignment: usize,
+        writes: bool,
+    ) -> Option<Space> {
+        let (end, (stack_start, stack_end)) = (start.saturating_add(size), self.stack.get());
+        if stack_start <= start && end <= stack_end {
+            return None;
+        }
+        let before = self.segments.partition_point(|segment| segment.start <= start);
+        let space = match self.segments[..before].last().filter(|it| end <= it.allocation_end) {
+            Some(segment) => {
+                Span::widen(&segment.spans[usize::from(writes)], start, end);
+                Some(if segment.is_restricted { Space::Restricted } else { Space::Global })
+            }
+            None if self.shared.start <= start && end <= self.shared.end => {
+                if writes {
+                    Span::widen(&self.shared_written, start, end);
+                }
+                Some(Space::Shared)
+            }
+            None if !writes && self.image.start <= start && end <= self.image.end => None,
+            None => {
+                self.refuse(CUDA_ERROR_ILLEGAL_ADDRESS, start, size, writes, "is out of bounds");
+                None
+            }
+        };
+        if !start.is_multiple_of(alignment) {
+            self.refuse(CUDA_ERROR_MISALIGNED_ADDRESS, start, size, writes, "is misaligned");
+        }
+        space
+    }
+
     #[cold]
-    fn refuse(&self, status: CUresult, start: usize, size: usize, writes: bool) {
+    fn refuse(&self, status: CUresult, start: usize, size: usize, writes: bool, wrong: &str) {
         let kind = if writes { "store" } else { "load" };
-        let wrong =
-            if status == CUDA_ERROR_ILLEGAL_ADDRESS { "out of bounds" } else { "misaligned" };
-        self.fail(status, format!("a {kind} of {size} bytes at {start:#x} is {wrong}"));
+        self.fail(status, format!("a {kind} of {size} bytes at {start:#x} {wrong}"));
     }
 }
 
@@ -198,6 +226,7 @@ impl Block<'_> {
     fn run(&mut self, mut backwards: bool) -> Result<(), Fault> {
         let count = self.threads.len();
         self.threads.iter_mut().for_each(|thread| thread.stop = None);
+        self.running.shadow.borrow_mut().start_block();
         loop {
             let warps = count.div_ceil(WARP);
             for turn in 0..warps {
@@ -211,6 +240,7 @@ impl Block<'_> {
             if first == Some(Stop::End) {
                 return Ok(());
             }
+            self.running.shadow.borrow_mut().pass_barrier();
             backwards = !backwards;
         }
     }
@@ -231,9 +261,13 @@ fn divergence(why: &str) -> Fault {
 }
 
 /// The places of a kernel's arguments, and the memory that they lead to.
-fn locate(arguments: &[u64], access: &Access<'_>) -> Result<(Vec<usize>, Vec<Segment>), Fault> {
+fn locate(
+    kernel: &Kernel,
+    arguments: &[u64],
+    access: &Access<'_>,
+) -> Result<(Vec<usize>, Vec<Segment>), Fault> {
     let (mut places, mut segments) = (Vec::new(), Vec::new());
-    for &argument in arguments {
+    for (&argument, &is_restricted) in arguments.iter().zip(&kernel.restricted) {
         // An empty tensor has no memory, and any access to it faults.
         if argument == 0 {
             places.push(0);
@@ -246,14 +280,16 @@ fn locate(arguments: &[u64], access: &Access<'_>) -> Result<(Vec<usize>, Vec<Seg
         let first = bytes.expose_provenance();
         let place = |address: u64| first + (address - range.start) as usize;
         places.push(place(argument));
-        segments.extend([first, place(argument)].map(|start| Segment {
+        let starts = [(first, false), (place(argument), is_restricted)];
+        segments.extend(starts.map(|(start, is_restricted)| Segment {
             start,
+            is_restricted,
             allocation_end: place(range.end),
             to_device: range.start.wrapping_sub(first as u64),
             spans: [Span::EMPTY; 2].map(Cell::new),
         }));
     }
-    segments.sort_by_key(|segment| segment.start);
+    segments.sort_by_key(|segment| (segment.start, !segment.is_restricted));
     segments.dedup_by_key(|segment| segment.start);
     Ok((places, segments))
 }
@@ -267,12 +303,13 @@ impl Code {
         arguments: &[u64],
         access: &mut Access<'_>,
     ) -> Result<(), Fault> {
-        let (places, segments) = locate(arguments, access)?;
+        let (places, segments) = locate(kernel, arguments, access)?;
         let running = Running {
             segments,
             image: self.image.clone(),
             shared: self.shared.clone(),
             shared_written: Cell::new(Span::EMPTY),
+            shadow: RefCell::default(),
             stack: Cell::default(),
             yielder: Cell::new(std::ptr::null()),
             fault: RefCell::default(),

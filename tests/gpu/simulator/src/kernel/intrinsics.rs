@@ -28,6 +28,11 @@ extern "C" fn simulated_shuffle(mask: u32, bits: u64, lane: u32) -> u64 {
     Running::get().stop(Stop::Shuffle { bits, lane: lane as usize })
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn simulated_atomic(start: usize, size: usize) {
+    Running::get().reach(start, size, size, true);
+}
+
 /// What the instructions give for any NaN.
 const HALF_NAN: u32 = 0x7fff;
 const NAN: f32 = f32::from_bits(0x7fff_ffff);

@@ -2,6 +2,7 @@
 
 mod grid;
 mod intrinsics;
+mod shadow;
 
 use std::fmt::Write;
 use std::ops::Range;
@@ -29,6 +30,8 @@ const FLAGS: &str = "-x c++ -std=c++17 -O0 -w -pipe -fPIC -fvisibility=hidden -f
 pub struct Kernel {
     pub name: String,
     pub parameters: usize,
+    /// For each parameter, whether it is `__restrict__`.
+    restricted: Vec<bool>,
     pub most_threads: u32,
 }
 
@@ -36,9 +39,12 @@ fn kernels(source: &str) -> impl Iterator<Item = Kernel> {
     source.split("__launch_bounds__(").skip(1).filter_map(|rest| {
         let (bounds, rest) = rest.split_once(')')?;
         let (name, rest) = rest.split_once('(')?;
+        let parameters = rest.split_once(')')?.0.split(',').filter(|each| each.contains('*'));
+        let restricted = Vec::from_iter(parameters.map(|each| each.contains("__restrict__")));
         Some(Kernel {
             name: name.trim().to_owned(),
-            parameters: rest.split_once(')')?.0.matches('*').count(),
+            parameters: restricted.len(),
+            restricted,
             most_threads: bounds.split(',').next()?.trim().parse().ok()?,
         })
     })

@@ -18,6 +18,7 @@ extern "C" {
 extern Position threadIdx, blockIdx;
 void simulated_barrier(unsigned line);
 unsigned long long simulated_shuffle(unsigned mask, unsigned long long bits, unsigned lane);
+void simulated_atomic(void* at, unsigned long bytes);
 float from_f16(unsigned);
 unsigned to_f16(float), to_bf16(float);
 float min_nan(float, float), max_nan(float, float);
@@ -69,12 +70,15 @@ template <class T> T __shfl_up_sync(unsigned mask, T value, unsigned delta) {
   return __shfl_sync(mask, value, lane < delta ? lane : lane - delta);
 }
 
-// One thread runs at a time.
-#define ATOMIC(name, update)                         \
-  template <class T, class U> T name(T* at, U given) { \
-    T old = *at, value = given;                      \
-    *at = update;                                    \
-    return old;                                      \
+#define UNCHECKED __attribute__((no_sanitize("kernel-address")))
+
+// One thread runs at a time. These accesses do not race, so they have a check of their own.
+#define ATOMIC(name, update)                                     \
+  template <class T, class U> UNCHECKED T name(T* at, U given) { \
+    simulated_atomic(at, sizeof(T));                             \
+    T old = *at, value = given;                                  \
+    *at = update;                                                \
+    return old;                                                  \
   }
 ATOMIC(atomicAdd, old + value)
 ATOMIC(atomicAnd, old & value)
@@ -84,8 +88,7 @@ ATOMIC(atomicMin, value < old ? value : old)
 ATOMIC(atomicMax, value > old ? value : old)
 #undef ATOMIC
 
-#define SIMULATOR_ENTRY \
-  extern "C" __attribute__((visibility("default"), no_sanitize("kernel-address")))
+#define SIMULATOR_ENTRY extern "C" __attribute__((visibility("default"))) UNCHECKED
 
 // The start of the module's image, that of its shared memory, and the end of both.
 extern "C" __attribute__((visibility("hidden"))) char __ehdr_start[], __bss_start[], _end[];
