@@ -5,6 +5,7 @@ import copy
 import gc
 import json
 import os
+import random
 import sys
 import time
 import traceback
@@ -19,6 +20,7 @@ from torch import nn
 from torch.jit._script import script
 from torch.testing import assert_close
 
+import ferrule
 from ferrule import rpc
 from ferrule.rpc import autograd
 from ferrule.rpc.optim import DistributedOptimizer
@@ -92,11 +94,35 @@ def shared_bytes_of(value):
     return back, shared
 
 
+class Reassigner:
+    """Does during a call's pickling what another thread may do at that time."""
+
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+    def __reduce__(self):
+        self.tensor.data = torch.zeros(1)
+        return int, ()
+
+
+@case
+def a_tensor_may_get_other_memory_while_it_is_sent():
+    # So large that freeing it unmaps it.
+    tensor = torch.ones(10 << 20)
+    assert rpc.rpc_sync("a", echo, ((tensor, Reassigner(tensor)),))[0].min() == 1
+
+
 @case
 def tensors_travel_outside_the_pickle():
     grid = torch.rand(512, 512)
     for tensor in grid, grid[:, ::4], nn.Parameter(grid):
         assert shared_bytes_of([tensor])[1] == tensor.nbytes
+
+
+def is_in_shared_memory(array):
+    maps = Path("/proc/self/maps").read_text().splitlines()
+    spans = [line.split()[0].split("-") for line in maps if "memfd:" in line]
+    return any(int(low, 16) <= array.unsafe_buffer_pointer() < int(end, 16) for low, end in spans)
 
 
 def jax_device(array):
@@ -110,10 +136,13 @@ def jax_arrays_arrive_as_jax_arrays():
 
     large = jnp.asarray(np.arange(1 << 16, dtype=np.float32))
     assert shared_bytes_of(large)[1] == large.nbytes
-    for array in large, large.astype(jnp.bfloat16), jnp.asarray(2.0), jnp.zeros((0, 2), bool):
+    weak = jnp.asarray(2.0), jnp.full((2, 3), 0.5).at[0, 1].set(-0.25), jnp.full(2, 7)
+    assert all(array.weak_type for array in weak)
+    for array in large, large.astype(jnp.bfloat16), jnp.zeros((0, 2), bool), *weak:
         back = rpc.rpc_sync("a", echo, (array,))
         assert isinstance(back, jax.Array) and jax.typeof(back) == jax.typeof(array)
         assert np.array_equal(back, array)
+    assert is_in_shared_memory(rpc.rpc_sync("a", echo, (large,)))
     key = rpc.rpc_sync("a", echo, (jax.random.key(3),))
     assert np.array_equal(jax.random.key_data(key), [0, 3])
     with jax.enable_x64(), pytest.raises(RuntimeError, match="x64"):
@@ -192,14 +221,24 @@ def futures_are_torchs_too():
 
 @case
 def a_failed_future_does_not_keep_its_waiters_frame():
-    def wait():
+    def wait(how):
         local, future = torch.ones(1), rpc.rpc_async("a", int, ("x",))
         with pytest.raises(ValueError):
-            future.wait()
+            how(future)
         return weakref.ref(local)
 
-    local = wait()
-    until(lambda: gc.collect() >= 0 and local() is None)
+    kept = [wait(rpc.Future.wait), wait(lambda it: torch.futures.wait_all([it]))]
+    until(lambda: gc.collect() >= 0 and all(local() is None for local in kept))
+
+
+@case
+def wait_all_reports_a_lost_worker_before_the_other_calls_end():
+    lost = rpc.Future()
+    lost.set_exception(ferrule.XlaRuntimeError("UNAVAILABLE: it has died"))
+    collected = torch.futures.collect_all([lost, pending := rpc.Future()])
+    assert collected.done()
+    with pytest.raises(ferrule.XlaRuntimeError, match="died"):
+        torch.futures.wait_all([lost, pending])
 
 
 class Layer:
@@ -294,6 +333,8 @@ def gradients_flow_by_every_route():
         total.backward(context_id, retain_graph=True)
         total.backward(context_id)
         assert_close(autograd.get_gradients(context_id)[x], 4 * x)
+        with pytest.raises(TypeError, match="list of tensors"):
+            autograd.backward(context_id, 2 * x)
         with pytest.raises(RuntimeError, match="scalar"):
             autograd.backward(context_id, [x])
         with pytest.raises(RuntimeError, match="another autograd context"):
@@ -302,6 +343,81 @@ def gradients_flow_by_every_route():
         parts[1].sum().backward()
     rpc.RRef(x.sum()).backward()
     assert_close(x.grad, torch.ones(3))
+
+
+@case
+def no_gradient_flows_through_a_call_under_no_grad():
+    x, layer = torch.ones(5, requires_grad=True), rpc.remote("a", Layer, (nn.Linear(5, 5),))
+    calls = [
+        lambda: layer.rpc_sync().forward(x),
+        lambda: layer.rpc_async().forward(x).wait(),
+        lambda: layer.remote().forward(x).to_here(),
+    ]
+    for mode in torch.no_grad, torch.inference_mode:
+        with autograd.context() as context_id:
+            with mode():
+                targets = [call() for call in calls]
+            autograd.backward(context_id, [(x * sum(targets)).sum()])
+            assert_close(autograd.get_gradients(context_id)[x], sum(targets))
+            assert rpc.rpc_sync("a", autograd.get_gradients, (context_id,)) == {}
+
+    with autograd.context() as context_id:
+        future = rpc.rpc_async("a", torch.mul, (x, 3))
+        with torch.inference_mode():
+            y = future.wait()
+        autograd.backward(context_id, [y.square().sum()])
+        assert_close(autograd.get_gradients(context_id)[x], 18 * x)
+
+
+def clipped(tensor):
+    tensor.register_hook(lambda gradient: gradient.clamp(-0.3, 0.3))
+    return tensor
+
+
+def mix(x, y, is_clipped):
+    hidden = torch.sin(x) * y + x
+    hidden = clipped(hidden) if is_clipped else hidden
+    return hidden.cos(), hidden * 0.9
+
+
+def random_graph(seed, call):
+    """Some leaves and a loss. Clipping the parts of a gradient is not clipping their sum."""
+    draw = random.Random(seed)
+    leaves = [torch.linspace(-1, at, 4, dtype=torch.float64).requires_grad_() for at in range(4)]
+    values = [clipped(leaves[0]), leaves[1], leaves[2]]
+    for _ in range(12):
+        to, (x, y) = draw.choice([None, *NAMES]), draw.choices(values, k=2)
+        arguments = x, y, draw.random() < 0.5
+        results = mix(*arguments) if to is None else call(to, mix, arguments)
+        values += [clipped(it) if draw.random() < 0.3 else it for it in results]
+    return leaves, sum((it * leaves[3]).sum() for it in draw.sample(values[3:], 6))
+
+
+@case
+def hooks_see_whole_gradients():
+    for seed in range(40):
+        leaves, loss = random_graph(seed, lambda _, function, arguments: function(*arguments))
+        loss.backward()
+        with autograd.context() as context_id:
+            theirs, loss = random_graph(seed, rpc.rpc_sync)
+            autograd.backward(context_id, [loss])
+            found = autograd.get_gradients(context_id)
+        assert_close([found.get(it) for it in theirs], [it.grad for it in leaves])
+
+
+@case
+def micro_batches_go_through_their_graphs_once():
+    weight, visits = torch.ones(3, requires_grad=True), []
+    with autograd.context() as context_id:
+        losses = []
+        for at in range(4):
+            x = torch.full([3], float(at), requires_grad=True)
+            hidden = rpc.rpc_sync("a", torch.neg, (x,)) * weight
+            hidden.register_hook(visits.append)
+            losses.append(rpc.rpc_sync(NAMES[at % 3], torch.sum, (hidden,)))
+        autograd.backward(context_id, [sum(losses)])
+        assert_close(autograd.get_gradients(context_id)[weight], torch.full([3], -6.0))
+    assert len(visits) == 4
 
 
 @case
@@ -328,7 +444,9 @@ def the_optimizer_steps_as_one_process_would():
 
 def make_pair():
     torch.manual_seed(1)
-    return nn.Linear(3, 3), nn.Linear(3, 1)
+    body, head = nn.Linear(3, 3), nn.Linear(3, 1)
+    head.bias.register_hook(lambda gradient: 3 * gradient)
+    return body, head
 
 
 def train_a_replica(shared):

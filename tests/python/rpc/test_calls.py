@@ -52,6 +52,8 @@ def test_bad_calls_are_refused_at_once(call):
         call(1.5, echo, (1,))
     with pytest.raises(TypeError, match="callable"):
         call("a", "echo")
+    with pytest.raises(TypeError, match=r"args=\(x,\)"):
+        call("a", echo, np.ones((1, 3)))
     for timeout in -2, math.nan:
         with fails("INVALID_ARGUMENT", "timeout"):
             call("a", echo, (1,), timeout=timeout)
@@ -196,6 +198,16 @@ def test_futures_chain_and_can_be_awaited():
     assert asyncio.run(remote.sum_from("a", [1, 2])) == 3
 
 
+def test_a_callback_that_exits_leaves_no_future_waiting():
+    first = rpc.Future()
+    exited, other = first.then(lambda _: sys.exit(3)), first.then(rpc.Future.value)
+    with pytest.raises(SystemExit):
+        first.set_result(1)
+    assert other.value() == 1
+    with pytest.raises(RuntimeError, match="SystemExit: 3"):
+        exited.value()
+
+
 def test_wait_all_and_sync():
     with rpc._wait_all():
         futures = [rpc.rpc_async("a", time.sleep, (0.05,)) for _ in range(3)]
@@ -227,6 +239,16 @@ def test_a_pickler_of_ones_own():
     assert (lock, array.tolist(), back.local_value()) == ("a lock", [0, 1, 2], 5)
     with pytest.raises((TypeError, pickle.PicklingError)):
         rpc.rpc_sync("a", echo, (threading.Lock(),))
+
+
+def test_a_reducer_registered_with_the_default_pickler_applies_to_every_message():
+    pickler, kind = rpc.internal._internal_rpc_pickler, type(threading.Lock())
+    pickler._register_reducer(kind, lambda _: (str, ("a lock",)))
+    try:
+        assert rpc.rpc_sync("a", echo, (threading.Lock(),)) == "a lock"
+        assert rpc.rpc_sync("main", run, ("threading.Lock()",)) == "a lock"
+    finally:
+        del pickler._dispatch_table[kind]
 
 
 def test_metrics_are_counts():

@@ -141,6 +141,27 @@ def test_workers_join_and_leave_a_dynamic_group(group, scheme):
     rpc.shutdown()
 
 
+def test_a_worker_that_joins_again_meets_the_others_at_a_barrier(group):
+    group.join()
+    for _ in range(2):
+        worker = group.start("a", 1)
+        assert worker.line() == "joined"
+        theirs = rpc.rpc_async("a", rpc._all_gather, (1,))
+        assert rpc._all_gather(0, timeout=remote.PATIENCE) == theirs.wait() == {"a": 1, "main": 0}
+        worker.tell()
+        assert worker.finish() == ["left"]
+
+
+def test_a_context_ends_behind_a_worker_that_has_died(group):
+    a, _ = group.form("a", "b")
+    with rpc.autograd.context():
+        assert rpc.rpc_sync("a", remote.forward, ("b", remote.count, "num_autograd_contexts")) == 1
+        a.kill()
+        with fails("UNAVAILABLE"):
+            rpc.rpc_sync("a", remote.name)
+    until(lambda: rpc.rpc_sync("b", remote.count, ("num_autograd_contexts",)) == 0)
+
+
 @pytest.mark.parametrize("transport", ["auto", "tcp"])
 def test_a_death_is_named_and_frees_its_holds_and_others_go_on(group, transport, monkeypatch):
     monkeypatch.setenv("FERRULE_TRANSPORT", transport)
@@ -243,9 +264,10 @@ def test_an_abrupt_shutdown_fails_the_calls_in_flight(group):
     (a,) = group.form("a")
     future = rpc.rpc_async("a", remote.promise, ("never",))
     blocked = start(rpc.rpc_sync, "a", remote.promise, ("never",))
-    until(lambda: remote.count("agent.client_active_calls") == 2)
+    own = rpc.remote("main", remote.promise, (remote.new_key(),))
+    until(lambda: remote.count("agent.client_active_calls") == 3)
     rpc.shutdown(graceful=False)
-    for wait in future.wait, blocked.result:
+    for wait in future.wait, blocked.result, own.local_value:
         with fails("CANCELLED", "shut down"):
             wait()
     assert a.finish() == ["left"] and not a.errors

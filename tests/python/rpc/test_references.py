@@ -75,6 +75,11 @@ def test_a_value_can_be_used_before_it_is_made(owner):
 
 
 @pytest.mark.parametrize("owner", ["a", "main"])
+def test_an_infinite_timeout_is_none(owner):
+    assert rpc.remote(owner, time.sleep, (0.1,)).to_here(timeout=float("inf")) is None
+
+
+@pytest.mark.parametrize("owner", ["a", "main"])
 def test_a_value_goes_when_its_last_holder_drops_it(owner):
     key = new_key()
     rref = rpc.remote(owner, Counter, (key,))

@@ -89,18 +89,23 @@ class Agent:
     ) -> tuple[list[object], list[_native.RpcReference]]:
         if not callable(func):
             raise TypeError(f"func must be callable, not {type(func).__name__}")
-        args = () if args is None else tuple(args)
+        if type(args) is not tuple:
+            args = _serving.as_arguments(args)
         if _state.pickler is not None:
             data, beside = _state.pickler.serialize(internal.PythonUDF(func, args, kwargs or {}))
             func, args, kwargs = _serving.invoke_serialized, (data, beside), None
-        context, context_id = _contexts.current.get(), None
-        if context is not None and not context.is_released:
+        context, autograd = _contexts.current.get(), None
+        if context is not None:
+            # In this order, a release on another thread either sees the callee or is seen here.
             context.callees.add(to)
-            context_id = context.id
+            if not context.is_released:
+                autograd = context.id, _contexts.is_recording()
+            if autograd is None or not autograd[1]:
+                context = None
         there = back = None
         if self._device_maps and (there := self._device_maps.get(self.native.member(to)[1])):
             back = {target: source for source, target in there.items()}
-        return pack(self.native, to, (func, args, kwargs, context_id, back), context, there)
+        return pack(self.native, to, (func, args, kwargs, autograd, back), context, there)
 
     def limit(self, timeout: float | None) -> float:
         return self.timeout if timeout == UNSET_RPC_TIMEOUT or timeout is None else timeout

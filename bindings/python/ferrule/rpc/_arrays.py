@@ -95,8 +95,13 @@ def _reduce_jax(packer: Packer, array: Any) -> Any:
 def _rebuild_jax(array: Array, target: str, is_weak: bool) -> Any:
     jax = importlib.import_module("jax")
     device = _pick(jax.local_devices(backend=target.partition(":")[0]), target)
-    # Only a Python scalar makes a weak type. An array on the default device is left free to move.
-    source = array.item() if is_weak and array.ndim == 0 else array
+    source: Any = array
+    # Only a Python scalar makes a weak type, which an update keeps.
+    if is_weak and array.ndim == 0:
+        source = array.item()
+    elif is_weak:
+        source = jax.numpy.full(array.shape, array.dtype.type(0).item()).at[...].set(array)
+    # An array on the default device is left free to move.
     result = jax.device_put(source, None if device == jax.local_devices()[0] else device)
     if result.dtype != array.dtype and not is_weak:
         raise RuntimeError(f"a JAX array of {array.dtype} needs jax_enable_x64 on its receiver too")

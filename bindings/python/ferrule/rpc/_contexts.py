@@ -1,6 +1,7 @@
 """Autograd contexts: what each worker remembers of one forward pass."""
 
 import itertools
+import sys
 import threading
 from contextvars import ContextVar
 from typing import Any
@@ -25,6 +26,11 @@ class Context:
 
 
 current: ContextVar[Context | None] = ContextVar("ferrule.rpc.autograd", default=None)
+
+
+def is_recording() -> bool:
+    """False under ``torch.no_grad``, where no gradient may flow back through a call."""
+    return bool(getattr(sys.modules.get("torch"), "is_grad_enabled", lambda: True)())
 
 
 def _prefix(worker: int) -> int:

@@ -62,7 +62,7 @@ class Future(Generic[T]):
         if failure is None:
             return value
         self._mark_seen()
-        raise failure.exception() if isinstance(failure, Failure) else failure
+        raise _exception(failure)
 
     def then(self, callback: "Callable[[Future[T]], S]") -> "Future[S]":
         """Return a future for ``callback(self)``, which is called when this one is done.
@@ -119,7 +119,7 @@ class Future(Generic[T]):
         if not self.done():
             if _state.agent is not None:
                 _state.agent.native.step_aside()
-            gate.acquire(timeout=timeout)
+            gate.acquire(timeout=min(timeout, threading.TIMEOUT_MAX))
 
     def _settle(self, call: _native.RpcCall) -> None:
         """Take the outcome of a call that has ended."""
@@ -171,6 +171,7 @@ class Future(Generic[T]):
     def _run_callbacks(self) -> None:
         # A loop, since a chain may be longer than the stack is deep.
         done: list[Future[Any]] = [self] if self._callbacks else []
+        interruption = None
         while done:
             future = done[-1]
             try:
@@ -181,14 +182,19 @@ class Future(Generic[T]):
             token = _contexts.current.set(context)
             try:
                 outcome: Outcome = callback(future), None
-            except Exception as error:
+            except BaseException as error:
                 outcome = None, _callback_failure(error)
-                if follower is None:
+                if not isinstance(error, Exception):
+                    # It is raised last, so that nothing is left waiting for the other callbacks.
+                    interruption = error
+                elif follower is None:
                     _state.log.exception("a future's callback raised an exception")
             finally:
                 _contexts.current.reset(token)
             if follower is not None and follower._record(outcome):
                 done.append(follower)
+        if interruption is not None:
+            raise interruption
 
 
 class Cell(Future[Any]):
@@ -206,17 +212,26 @@ class _Unseen:
     failure: Failure | Exception | None = None
     is_seen = False
     mirrored: Exception | None = None
-    """What torch's functions raise, which then has a traceback."""
+    """What torch's functions raise for a lost worker, which then has a traceback."""
+
+    def unwrap(self, _: object) -> None:
+        """What torch's functions call in place of ``value``."""
+        self.is_seen = True
+        if self.failure is not None:
+            raise _exception(self.failure)
 
     def __del__(self) -> None:
         is_seen = self.is_seen or getattr(self.mirrored, "__traceback__", None) is not None
         if self.failure is not None and not is_seen and not sys.is_finalizing():
-            error = self.failure.exception() if isinstance(self.failure, Failure) else self.failure
-            text = "".join(traceback.format_exception_only(error)).rstrip()
+            text = "".join(traceback.format_exception_only(_exception(self.failure))).rstrip()
             _state.log.error("a future failed, and nothing waited for it: %s", text)
 
 
-def _callback_failure(error: Exception) -> Failure:
+def _exception(failure: Failure | Exception) -> Exception:
+    return failure.exception() if isinstance(failure, Failure) else failure
+
+
+def _callback_failure(error: BaseException) -> Failure:
     failure = Failure.capture(error, "In a future's callback")
     if isinstance(error, RuntimeError):
         return failure
@@ -249,10 +264,18 @@ def _derive_from(base: Any) -> type[Future[Any]]:
             value, failure = outcome
             if failure is None:
                 core.set_result(self, value)
+                return
+            unseen, error = self.__dict__["_unseen"], _exception(failure)
+            is_lost = isinstance(error, XlaRuntimeError) and error.code == "UNAVAILABLE"
+            if is_lost and hasattr(core, "_set_exception"):
+                # This ends `wait_all` at once: the other calls may be waiting for the lost worker.
+                unseen.mirrored = error
+                core._set_exception(self, error)
             else:
-                error = failure.exception() if isinstance(failure, Failure) else failure
-                self.__dict__["_unseen"].mirrored = error
-                base.set_exception(self, error)
+                # An exception that torch kept would keep its waiter's frames, out of sight of the
+                # garbage collector. So each waiter gets a new one.
+                core._set_unwrap_func(self, unseen.unwrap)
+                core.set_result(self, error)
 
     TorchFuture.__name__ = TorchFuture.__qualname__ = "Future"
     TorchFuture.__module__ = "ferrule.rpc"

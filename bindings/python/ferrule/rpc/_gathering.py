@@ -14,29 +14,30 @@ from ferrule.rpc._serving import Later
 if TYPE_CHECKING:
     from ferrule.rpc._agent import Agent
 
-Names = tuple[str, ...]
+Members = tuple[tuple[str, int], ...]
+"""Names and ids. A worker that joins again has a new id, so the count of gatherings starts anew."""
 
 
 class Gatherings:
     def __init__(self, agent: "Agent") -> None:
         self._agent = agent
         self._lock = threading.Lock()
-        self._begun: Counter[Names] = Counter()
-        self._open: dict[tuple[Names, int], tuple[dict[str, Any], Cell]] = {}
+        self._begun: Counter[Members] = Counter()
+        self._open: dict[tuple[Members, int], tuple[dict[str, Any], Cell]] = {}
 
     def gather(self, value: object, names: Iterable[str], timeout: float) -> dict[str, Any]:
-        agent, members = self._agent, tuple(sorted(set(names)))
-        leader, *_ = map(agent.find, members)
-        if agent.info.name not in members:
-            raise ValueError(f"{agent.info.name!r} is not one of {list(members)}")
+        agent, names = self._agent, sorted(set(names))
+        members = tuple((name, agent.find(name)) for name in names)
+        if agent.info.name not in names:
+            raise ValueError(f"{agent.info.name!r} is not one of {names}")
         with self._lock:
             self._begun[members] += 1
             number = self._begun[members]
         arguments = members, number, agent.info.name, value
-        gathered: dict[str, Any] = agent.call(leader, _arrive, arguments, None, timeout)
+        gathered: dict[str, Any] = agent.call(members[0][1], _arrive, arguments, None, timeout)
         return gathered
 
-    def arrive(self, members: Names, number: int, name: str, value: object) -> Cell:
+    def arrive(self, members: Members, number: int, name: str, value: object) -> Cell:
         with self._lock:
             values, cell = self._open.setdefault((members, number), ({}, Cell()))
             values[name] = value
@@ -51,16 +52,18 @@ class Gatherings:
         for cell, outcome in ended:
             cell._complete(outcome)
 
-    def _outcome(self, members: Names, values: dict[str, Any]) -> tuple[Any, Failure | None] | None:
+    def _outcome(
+        self, members: Members, values: dict[str, Any]
+    ) -> tuple[Any, Failure | None] | None:
         if len(values) == len(members):
-            return {name: values[name] for name in members}, None
+            return {name: values[name] for name, _ in members}, None
         try:
-            for name in members:
-                self._agent.native.check_present(self._agent.find(name))
+            for _, worker in members:
+                self._agent.native.check_present(worker)
         except XlaRuntimeError as error:
             return None, Failure.capture(error)
         return None
 
 
-def _arrive(members: Names, number: int, name: str, value: object) -> Later:
+def _arrive(members: Members, number: int, name: str, value: object) -> Later:
     return Later(_state.require_agent().gatherings.arrive(members, number, name, value))

@@ -4,6 +4,10 @@ Each tensor that crosses in a context is a *send* on one worker and a *receipt* 
 first walks the graph from the roots, across workers, and counts for each receipt the sends that
 reach it. Then gradients flow: a receipt passes its sum on when the last of those has reported, so
 each crossing carries one gradient, once.
+
+A hook need not be linear, so no node may see a part of its gradient. An end that lies behind a node
+that several sends reach is therefore *held* until all of them have reported. Other leaves add up
+their parts as they come, which saves a pipeline from going through its graph twice.
 """
 
 import secrets
@@ -37,9 +41,15 @@ class _Receipt(NamedTuple):
 @dataclass
 class _Pass:
     reach: dict[int, list[Node]] = field(default_factory=dict)
-    """For each send that has yet to run, the receipts and leaves that it depends on."""
+    """For each send that has yet to run, the ends that it depends on: receipts and leaves."""
+    sources: dict[Node, list[int]] = field(default_factory=lambda: defaultdict(list))
+    """For each end, the sends that reach it."""
     awaited: Counter[Node] = field(default_factory=Counter)
-    sums: dict[Node, torch.Tensor] = field(default_factory=dict)
+    """How many of those have yet to report."""
+    inner: set[Node] = field(default_factory=set)
+    held: set[Node] = field(default_factory=set)
+    reported: dict[int, torch.Tensor | None] = field(default_factory=dict)
+    """The gradients of the sends that reach a held end."""
     leaves: dict[torch.Tensor, torch.Tensor] = field(default_factory=dict)
     """The gradients that go to the context when the pass ends here."""
 
@@ -65,7 +75,7 @@ with torch.inference_mode(False):
 
 def _add_send(context: Context, tensor: torch.Tensor) -> int:
     key = next(context.keys)
-    with torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad():
         context.sends[key] = _Send(get_gradient_edge(tensor), tensor.device)
     return key
 
@@ -81,7 +91,7 @@ def receive(
     data: torch.Tensor, is_parameter: bool, requires_grad: bool, link: Link | None
 ) -> torch.Tensor:
     context = None if link is None else _state.require_agent().contexts.join(link[0])
-    with torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad():
         if is_parameter:
             # It stays a leaf, or no optimizer would take it.
             tensor = torch.nn.Parameter(data, requires_grad)
@@ -95,6 +105,9 @@ def receive(
 
 
 def backward(context: Context, roots: Sequence[torch.Tensor]) -> None:
+    if isinstance(roots, torch.Tensor):
+        raise TypeError("roots must be a list of tensors, as in backward(context_id, [loss])")
+    roots = list(roots)
     if not roots:
         raise RuntimeError("backward needs at least one root")
     for root in roots:
@@ -114,9 +127,10 @@ def backward(context: Context, roots: Sequence[torch.Tensor]) -> None:
             del context.sends[key]
 
 
-def _ends(context: Context, start: Node) -> list[Node]:
-    """The receipts and leaves behind a node."""
-    ends, seen, stack = [], {start}, [start]
+def _walk(context: Context, starts: Iterable[Node]) -> tuple[list[Node], set[Node]]:
+    """The ends behind some nodes, and the nodes on the way there."""
+    stack = list(starts)
+    ends, seen = [], set(stack)
     while stack:
         node = stack.pop()
         if node in context.receipts or hasattr(node, "variable"):
@@ -131,48 +145,73 @@ def _ends(context: Context, start: Node) -> list[Node]:
             if parent is not None and parent not in seen:
                 seen.add(parent)
                 stack.append(parent)
-    return ends
+    return ends, seen.difference(ends)
 
 
 def _explore(context_id: int, number: int, keys: Iterable[int]) -> None:
     context = _state.require_agent().contexts.get(context_id)
-    reach = {key: _ends(context, context.sends[key].edge.node) for key in keys}
+    walks = {key: _walk(context, [context.sends[key].edge.node]) for key in keys}
     further: dict[int, list[int]] = defaultdict(list)
     with context.lock:
         state = context.passes.setdefault(number, _Pass())
-        state.reach.update(reach)
-        for node in (node for ends in reach.values() for node in ends if node in context.receipts):
-            if not state.awaited[node]:
-                sender, key = context.receipts[node]
-                further[sender].append(key)
-            state.awaited[node] += 1
+        for key, (ends, inner) in walks.items():
+            state.reach[key] = ends
+            state.held.update(_walk(context, inner & state.inner)[0])
+            state.inner |= inner
+            for node in ends:
+                receipt = context.receipts.get(node)
+                if receipt is not None and not state.awaited[node]:
+                    further[receipt.sender].append(receipt.key)
+                if receipt is not None or node.variable._backward_hooks:
+                    state.held.add(node)
+                state.sources[node].append(key)
+                state.awaited[node] += 1
     _on_senders(_explore, context_id, number, further)
 
 
 def _propagate(context_id: int, number: int, gradients: dict[int, torch.Tensor | None]) -> None:
     context = _state.require_agent().contexts.get(context_id)
     state = context.passes[number]
-    found = _differentiate(context, state, gradients)
-    complete: dict[int, dict[int, torch.Tensor | None]] = defaultdict(dict)
+    with context.lock:
+        free, complete = _report(state, gradients)
+        whole = {key: state.reported[key] for node in complete for key in state.sources[node]}
+    if whole.keys() <= gradients.keys():
+        found = _differentiate(context, gradients, free + complete)
+    else:
+        found = _differentiate(context, gradients, free) | _differentiate(context, whole, complete)
+    onward: dict[int, dict[int, torch.Tensor | None]] = defaultdict(dict)
+    for node in complete:
+        if (receipt := context.receipts.get(node)) is not None:
+            # No device map need lead this way.
+            onward[receipt.sender][receipt.key] = found[node].cpu() if node in found else None
     with context.lock:
         for node, gradient in found.items():
-            if node in context.receipts:
-                state.sums[node] = _sum(state.sums.get(node), gradient)
             if hasattr(node, "variable"):
                 state.leaves[node.variable] = _sum(state.leaves.get(node.variable), gradient)
-        for node in (node for key in gradients for node in state.reach.pop(key)):
-            if node in context.receipts:
-                state.awaited[node] -= 1
-                if not state.awaited[node]:
-                    sender, key = context.receipts[node]
-                    total = state.sums.pop(node, None)
-                    # No device map need lead this way.
-                    complete[sender][key] = None if total is None else total.cpu()
+        for key in gradients:
+            del state.reach[key]
         is_last = not state.reach
-    _on_senders(_propagate, context_id, number, complete)
+    _on_senders(_propagate, context_id, number, onward)
     if is_last:
         del context.passes[number]
         _accumulate(context, _replicas.average(state.leaves))
+
+
+def _report(
+    state: _Pass, gradients: dict[int, torch.Tensor | None]
+) -> tuple[list[Node], list[Node]]:
+    """The ends of these sends that are not held, and the held ones that waited only for them."""
+    free, complete = [], []
+    for key, gradient in gradients.items():
+        for node in state.reach[key]:
+            state.awaited[node] -= 1
+            if node not in state.held:
+                free.append(node)
+                continue
+            state.reported[key] = gradient
+            if not state.awaited[node]:
+                complete.append(node)
+    return list(dict.fromkeys(free)), complete
 
 
 def _accumulate(context: Context, gradients: dict[torch.Tensor, torch.Tensor]) -> None:
@@ -186,11 +225,10 @@ def _accumulate(context: Context, gradients: dict[torch.Tensor, torch.Tensor]) -
 
 
 def _differentiate(
-    context: Context, state: _Pass, gradients: dict[int, torch.Tensor | None]
+    context: Context, gradients: dict[int, torch.Tensor | None], ends: list[Node]
 ) -> dict[Node, torch.Tensor]:
     given = {key: gradient for key, gradient in gradients.items() if gradient is not None}
-    ends = list(dict.fromkeys(node for key in given for node in state.reach[key]))
-    if not ends:
+    if not (given and ends):
         return {}
     # Another send may need the same part of the graph later.
     found = torch.autograd.grad(

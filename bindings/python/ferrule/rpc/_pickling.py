@@ -1,5 +1,6 @@
 """Values as messages: a pickle, with arrays and references beside it."""
 
+import copyreg
 import importlib
 import io
 import pickle
@@ -23,6 +24,8 @@ _CARRIERS = {
 }
 _MOST_KNOWN_TYPES = 4096
 _reducers: dict[type, Reducer | None] = {}
+registered: dict[type, Any] = {}
+"""The table of ``internal._internal_rpc_pickler``, which as in torch applies to every message."""
 
 
 def find_reducer(kind: type) -> Reducer | None:
@@ -88,6 +91,8 @@ def pack(
     packer = Packer(file, pickle.HIGHEST_PROTOCOL)
     packer.agent, packer.to, packer.context, packer.device_map = agent, to, context, device_map
     packer.parts, packer.references = [], []
+    if registered:
+        packer.dispatch_table = {**copyreg.dispatch_table, **registered}
     packer.dump(value)
     packer.parts.append(file.getvalue())
     return packer.parts, packer.references

@@ -27,12 +27,18 @@ def average(gradients: Gradients) -> Gradients:
     if not replicated:
         return gradients
     saved = [parameter.grad for parameter in replicated]
+    # The parameters' own hooks have run already.
+    hooks = [(table, dict(table)) for it in replicated if (table := it._backward_hooks)]
     try:
+        for table, _ in hooks:
+            table.clear()
         for parameter in replicated:
             parameter.grad = None
         torch.autograd.backward(replicated, [gradients[parameter] for parameter in replicated])
         return gradients | {parameter: parameter.grad for parameter in replicated}
     finally:
+        for table, entries in hooks:
+            table.update(entries)
         for parameter, gradient in zip(replicated, saved, strict=True):
             parameter.grad = gradient
 

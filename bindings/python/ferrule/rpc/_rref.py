@@ -87,6 +87,8 @@ class RRef(Generic[T]):
                 f"local_value() works only on the owner, {self.owner()}, and this is "
                 f"{self._agent.info}; to_here() fetches a copy"
             )
+        if not self._cell.done():
+            self._check_creation()
         value: T = self._cell.wait()
         return value
 

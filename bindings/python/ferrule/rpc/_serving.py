@@ -24,6 +24,13 @@ class Later(NamedTuple):
     future: Any
 
 
+def as_arguments(args: Any) -> tuple[Any, ...]:
+    # With its comma forgotten, `args=(array)` would pass each row as an argument.
+    if hasattr(args, "shape") and not isinstance(args, tuple):
+        raise TypeError(f"args must be a tuple, as in args=(x,), not {type(args).__name__}")
+    return () if args is None else tuple(args)
+
+
 def invoke(func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     result = func(*args, **kwargs) if kwargs else func(*args)
     if not hasattr(func, _MARK) or type(result) is CoroutineType:
@@ -54,15 +61,17 @@ def serve(
         if isinstance(blobs, Exception):
             raise blobs
         try:
-            func, args, kwargs, context_id, answer.device_map = unpack(blobs, references)
+            func, args, kwargs, autograd, answer.device_map = unpack(blobs, references)
         except (AttributeError, ImportError) as error:
             raise RuntimeError(
                 f"the call cannot be unpickled: {error}. Functions and classes travel by name, so "
                 "the callee must be able to import them, and must define them before init_rpc"
             ) from error
-        if context_id is not None:
-            answer.context = agent.contexts.join(context_id)
-            token = _contexts.current.set(answer.context)
+        if autograd is not None:
+            context_id, is_recorded = autograd
+            context = agent.contexts.join(context_id)
+            answer.context = context if is_recorded else None
+            token = _contexts.current.set(context)
         result = invoke(func, args, kwargs)
         if type(result) is Later:
             result.future.add_done_callback(answer.follow)

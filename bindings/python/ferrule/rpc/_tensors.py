@@ -61,14 +61,15 @@ def _attach(
         if not tensor.is_contiguous():
             last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
             span = (last + 1) * tensor.element_size()
-        address = tensor.data_ptr()
-        end = tensor.storage_offset() * tensor.element_size() + span
-        if not address or end > tensor.untyped_storage().nbytes():
+        # The storage is what is kept, since another thread may assign to `tensor.data`.
+        storage, offset = tensor.untyped_storage(), tensor.storage_offset() * tensor.element_size()
+        address = storage.data_ptr()
+        if not address or offset + span > storage.nbytes():
             raise RuntimeError(
                 "a tensor cannot be sent, since its storage has been freed or shrunk"
             )
         if span <= max(2 * length, _SMALL_SPAN):
-            return packer.attach((address, span, tensor)), strides
+            return packer.attach((address + offset, span, storage)), strides
     blob, index = packer.stage(length)
     return index, torch.frombuffer(blob, dtype=tensor.dtype).view(shape).copy_(tensor).stride()
 
@@ -76,6 +77,10 @@ def _attach(
 def _rebuild(
     index: int | None, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...], target: str
 ) -> torch.Tensor:
+    if torch.is_inference_mode_enabled():
+        # What arrives must not depend on which thread happens to read the message.
+        with torch.inference_mode(False):
+            return _rebuild(index, dtype, shape, strides, target)
     if index is None:
         return torch.empty(shape, dtype=_DTYPES[dtype], device=target)
     tensor = torch.frombuffer(incoming.message[0][index], dtype=_DTYPES[dtype])

@@ -26,7 +26,7 @@ def traced(kind: str, send: Callable[..., T], agent: "Agent", to: int, *call: An
     span = Span(label, details, is_rpc=True, leads=link)
     whole = Span(label, details, is_rpc=True, is_detached=True) if kind == "rpc_async" else None
     try:
-        wrapped = link, name, func, () if args is None else tuple(args), kwargs
+        wrapped = link, name, func, _serving.as_arguments(args), kwargs
         result: Any = send(to, _serve, wrapped, None, timeout)
     finally:
         span.end()

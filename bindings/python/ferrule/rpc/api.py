@@ -195,10 +195,6 @@ def _barrier(worker_names: Iterable[str] | None = None) -> None:
     _all_gather(None, worker_names)
 
 
-def _wait_all_workers(timeout: float = DEFAULT_SHUTDOWN_TIMEOUT) -> None:
-    _all_gather(None, timeout=timeout)
-
-
 @atexit.register
 def _close_at_exit() -> None:
     if _state.agent is not None:

@@ -38,7 +38,7 @@ def backward(context_id: int, roots: Sequence[Any], retain_graph: bool = False) 
     """
     from ferrule.rpc import _gradients
 
-    _gradients.backward(_state.require_agent().contexts.get(context_id), list(roots))
+    _gradients.backward(_state.require_agent().contexts.get(context_id), roots)
 
 
 def get_gradients(context_id: int) -> dict[Any, Any]:
@@ -55,7 +55,14 @@ def is_available() -> bool:
 
 def _release(context_id: int) -> None:
     agent = _state.require_agent()
-    for callee in agent.contexts.release(context_id):
+    callees = agent.contexts.release(context_id)
+    try:
+        for callee in callees:
+            agent.native.check_present(callee)
+    except XlaRuntimeError:
+        # Only the worker that has gone knew whom it had told of the context.
+        callees = [member[0] for member in agent.native.members()]
+    for callee in callees:
         # Nothing waits for the answer, and a worker that has gone has nothing to forget.
         with contextlib.suppress(XlaRuntimeError):
             agent.start(callee, _release, (context_id,), None, 0)

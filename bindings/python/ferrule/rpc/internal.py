@@ -65,5 +65,6 @@ class _Unpickler(pickle.Unpickler):
 
 
 _internal_rpc_pickler = _InternalRPCPickler()
+_internal_rpc_pickler._dispatch_table = _pickling.registered
 serialize = _internal_rpc_pickler.serialize
 deserialize = _internal_rpc_pickler.deserialize
