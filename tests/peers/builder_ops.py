@@ -158,6 +158,7 @@ def reductions(x, y, edges, i, j, image, state, **_):
     yield ops.SelectAndScatterWithGeneralPadding(x, GE, [2, 2], [1, 1], padding, y, 0, ADD)
     yield from (ops.Sort(b, [edges]), ops.Sort(b, [j, i, x], num_keys=2, dimension=0))
     yield from (ops.Sort(b, [x], computation(ops.Gt, "f32[]", "f32[]")), ops.TopK(x, 2))
+    yield ops.ApproxTopK(b, [x], [0], 2, 0, computation(ops.Gt, "f32[]", "f32[]"))
     _, mean, variance = trained = ops.BatchNormTraining(image, x[0], y[0], 1e-3, 3)
     yield from (trained, ops.BatchNormInference(image, x[0], y[0], mean, variance, 1e-3, 3))
     yield ops.BatchNormGrad(image, x[0], mean, variance, image * image, 1e-3, 3)
@@ -200,6 +201,23 @@ def newest_unrunnable(x, **_):
     yield ops.CollectiveReduce(x, ADD, [[1, 0]])
 
 
+def factors(x, **_):
+    """These print as our own custom calls, so XLA's answers come from `factors_on_xla`."""
+    yield from (*ops.LU(x), *ops.QR(x[:, :3], True), *ops.QR(x[:, :3], False))
+    yield ops.ProductOfElementaryHouseholderReflectors(*ops.QrDecomposition(x))
+    # Each vector's sign is free.
+    yield from map(abs, (*ops.Eigh(x), *ops.SVD(x)))
+
+
+def factors_on_xla():
+    linalg = jax.lax.linalg
+    yield from linalg.lu(X)
+    for is_full in (True, False):
+        yield from linalg.qr(X[:, :3], full_matrices=is_full)
+    u, d, vh = linalg.svd(X)
+    yield from (linalg.qr(X)[0], *map(abs, (*linalg.eigh(X, symmetrize_input=False), u, d, vh.T)))
+
+
 def build(write):
     """The computation, and the line of `write` that gave each of its results."""
     builder, values, lines = XlaBuilder(write.__name__), [], []
@@ -233,7 +251,7 @@ def on_ferrule(built, replicas):
     return executable.execute_sharded_on_local_devices(shards)
 
 
-RUNNABLE = elementwise, layout, linear, reductions, control, collectives, newest
+RUNNABLE = elementwise, layout, linear, reductions, control, collectives, factors, newest
 for write in (*RUNNABLE, unrunnable, newest_unrunnable):
     (built, text, lines), replicas = build(write), 4 if write is collectives else 1
     if write in (newest, newest_unrunnable) and jax.__version_info__ < (0, 12):
@@ -241,7 +259,8 @@ for write in (*RUNNABLE, unrunnable, newest_unrunnable):
     with jax_mlir.make_ir_context():
         assert ir.Module.parse(text).operation.verify()
     if write in RUNNABLE:
-        results = zip(on_ferrule(built, replicas), on_xla(text, replicas), lines, strict=True)
+        xlas = [[it] for it in factors_on_xla()] if write is factors else on_xla(text, replicas)
+        results = zip(on_ferrule(built, replicas), xlas, lines, strict=True)
         for position, (ours, theirs, line) in enumerate(results):
             where = f"result {position} of {write.__name__}, from line {line}"
             ours, theirs = np.asarray([*map(np.asarray, ours)]), np.asarray(theirs)

@@ -150,13 +150,16 @@ class XlaOp:
     __hash__ = object.__hash__
 
     def __pos__(self) -> "XlaOp":
-        return self
+        # An op of its own, since the last op is the default root.
+        same = emit("Reshape", self, self.shape)
+        same._is_number = self._is_number
+        return same
 
     def __neg__(self) -> "XlaOp":
         return elementwise("Neg", self)
 
     def __abs__(self) -> "XlaOp":
-        return self if self.dtype.name.startswith("uint") else elementwise("Abs", self)
+        return +self if self.dtype.name.startswith(("uint", "bool")) else elementwise("Abs", self)
 
     def __invert__(self) -> "XlaOp":
         return elementwise("Not", self)
@@ -181,7 +184,7 @@ class XlaOp:
             "ops.Conditional, or make the argument static"
         )
 
-    __bool__ = __float__ = __int__ = __array__ = _has_no_value
+    __bool__ = __float__ = __int__ = __index__ = __array__ = _has_no_value
 
     def __repr__(self) -> str:
         return f"XlaOp({self._type})"

@@ -22,19 +22,32 @@ def binary(name: str, left: object, right: object) -> XlaOp:
         return binary("/", lhs * 1.0, rhs)
     if name == ">>":
         name = "ShiftRightLogical" if lhs.dtype.name.startswith("u") else "ShiftRightArithmetic"
-    if name not in ("%", "//"):
-        return elementwise("Div" if name == "/" else name, lhs, rhs)
+    if name in ("%", "//"):
+        result = _floored(name, lhs, rhs, is_integer)
+        result._is_number = lhs._is_number and rhs._is_number
+        return result
+    return elementwise("Div" if name == "/" else name, lhs, rhs)
 
-    # XLA rounds a quotient towards zero, and Python rounds it down.
-    rest = elementwise("Rem", lhs, rhs)
+
+def _floored(name: str, lhs: XlaOp, rhs: XlaOp, is_integer: bool) -> XlaOp:
+    """XLA rounds a quotient towards zero, and NumPy rounds it down and has its own zeros."""
+
+    def select(condition: XlaOp, on_true: object, on_false: XlaOp) -> XlaOp:
+        return emit("Select", condition, *unified(on_true, on_false))
+
+    rest = emit("Rem", lhs, rhs)
     is_short = (rest != 0) & ((rest < 0) != (rhs < 0))
     if name == "%":
-        result = emit("Select", is_short, rest + rhs, rest)
+        result = select(is_short, rest + rhs, rest)
     else:
         quotient = emit("Div", lhs, rhs) if is_integer else emit("Round", (lhs - rest) / rhs)
-        result = emit("Select", is_short, quotient - 1, quotient)
-    result._is_number = rest._is_number
-    return result
+        result = select(is_short, quotient - 1, quotient)
+    if is_integer:
+        return select(rhs == 0, 0, result)
+    if name == "%":
+        return select(rest == 0, emit("Sign", rhs) * 0, result)
+    exact = lhs / rhs
+    return select(rhs == 0, exact, select(result == 0, exact * 0, result))
 
 
 def _with_rank(value: XlaOp, rank: int) -> XlaOp:
@@ -76,7 +89,7 @@ def subscript(value: XlaOp, index: Any) -> XlaOp:
         elif isinstance(item, slice):
             spans.append(range(next(sizes))[item] or range(0))
             shape.append(len(spans[-1]))
-        elif hasattr(item, "__index__") and not isinstance(item, bool):
+        elif hasattr(item, "__index__") and not isinstance(item, bool | XlaOp):
             size = next(sizes)
             if not -size <= operator.index(item) < size:
                 raise IndexError(f"the index {item} is out of range for an axis of size {size}")

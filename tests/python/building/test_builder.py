@@ -50,6 +50,9 @@ def test_the_root_is_the_last_op_unless_given(client):
         ops.Add(ops.Constant(XlaBuilder("other"), F32(1)), x)
     assert run(client, builder.build(), F32([1, 2])) == [[4, 16]]
     assert run(client, builder.build(double), F32([1, 2])) == [[2, 4]]
+    builder, unsigned, _ = parameters("u8[]", "u8[]")
+    abs(unsigned)
+    assert run(client, builder.build(), np.uint8(1), np.uint8(2)) == [1]
 
 
 @pytest.mark.parametrize(
@@ -70,6 +73,10 @@ def test_the_root_is_the_last_op_unless_given(client):
         (lambda b, x, i: ops.Add(x, parameters("f32[]")[1]), "cannot be used in"),
         (lambda b, x, i: ops.Call(b, b.build(), [i, x]), "call: the parameters of"),
         (lambda b, x, i: ops.Reduce(b, [x], [0], b.build(), [0]), "reduce: the body's parameters"),
+        (lambda b, x, i: ops.QR(i, True), "qr: expected f32, f64 or a complex type"),
+        (lambda b, x, i: ops.SVD(x[0]), "svd: expected matrices"),
+        (lambda b, x, i: ops.Eigh(x), "expected square matrices"),
+        (lambda b, x, i: ops.ApproxTopK(b, [x], [0], 4, 1, b.build()), "size 3 has no top 4"),
         (lambda b, x, i: ops.AllGather(x, 0, 3, [[0, 1]]), "all_gather: the result must be"),
     ],
 )
@@ -95,6 +102,8 @@ def test_what_cannot_be_built():
         bool(x > 0)
     with pytest.raises(TypeError, match="must be an XlaOp"):
         ops.Add(1, 2)
+    with pytest.raises(TypeError, match=r"ops\.Call: expected an XlaComputation, not .*function"):
+        ops.Call(builder, ops.Neg, [x])
     with pytest.raises(TypeError, match=r"ops\.Transpose"):
         ops.Transpose(x, "a")
     with pytest.raises(XlaRuntimeError, match="RESOURCE_EXHAUSTED"):
@@ -136,6 +145,23 @@ def test_operators_are_numpys(dtype, name):
             np.testing.assert_array_equal(np.asarray(found), wanted, strict=True)
 
 
+@pytest.mark.parametrize("divide", [operator.floordiv, operator.mod])
+@pytest.mark.parametrize(
+    "values",
+    [
+        F32([0.0, -0.0, 0.1, 0.5, -0.5, 1, 2, -2, 7, np.inf, -np.inf, np.nan]),
+        np.int8([0, 1, -1, 7, -7, 127, -128]),
+        np.uint8([0, 1, 7, 255]),
+    ],
+)
+def test_division_is_numpys_at_the_edges(divide, values):
+    found = np.asarray(jit(divide)(values[:, None], values))
+    with np.errstate(all="ignore"):
+        wanted = divide(values[:, None], values)
+    np.testing.assert_array_equal(found, wanted, strict=True)
+    np.testing.assert_array_equal(np.signbit(found[found == 0]), np.signbit(wanted[wanted == 0]))
+
+
 def test_other_operators_are_numpys():
     x, i = np.arange(24, dtype=F32).reshape(2, 3, 4), np.int8([-8, 3])
 
@@ -152,6 +178,39 @@ def test_other_operators_are_numpys():
             jit(write)(i)
     with pytest.raises(IndexError):
         jit(lambda i: i[2])(i)
+
+
+def adjoint(a):
+    return a.conj().swapaxes(-1, -2)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+@pytest.mark.parametrize("shape", [(4, 4), (2, 5, 3), (2, 3, 5), (1, 1), (0, 3, 2)])
+def test_factors_multiply_back(dtype, shape):
+    real, imaginary = np.random.default_rng(0).standard_normal((2, *shape))
+    a, least = real + 1j * imaginary if dtype is np.complex128 else real, min(shape[-2:])
+
+    def factors(write, matrices=a):
+        return map(np.asarray, jit(write)(matrices))
+
+    def check(found, wanted):
+        np.testing.assert_allclose(found, wanted, atol=1e-12, strict=True)
+
+    for is_full in (False, True):
+        found = factors(lambda a, is_full=is_full: ops.QR(a, is_full))
+        numpys = np.linalg.qr(a, "complete" if is_full else "reduced")
+        for own, wanted in zip(found, numpys, strict=True):
+            check(own, wanted)
+    packed, _, rows = factors(ops.LU)
+    lower = np.tril(packed[..., :least], -1) + np.eye(shape[-2], least)
+    check(lower @ np.triu(packed[..., :least, :]), np.take_along_axis(a, rows[..., None], -2))
+    u, d, v = factors(ops.SVD)
+    assert (u.shape[-2:], v.shape[-2:]) == ((shape[-2],) * 2, (shape[-1],) * 2)
+    check(u[..., :least] * d[..., None, :] @ adjoint(v[..., :least]), a)
+    square = a @ adjoint(a)
+    for is_lower, half in ((True, np.tril(square)), (False, np.triu(square))):
+        v, w = factors(lambda a, is_lower=is_lower: ops.Eigh(a, is_lower), half)
+        check(v * w[..., None, :] @ adjoint(v), square)
 
 
 TUPLED = """

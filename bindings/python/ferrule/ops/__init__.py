@@ -5,6 +5,7 @@ takes the element type of the other operands.
 """
 
 from ferrule.ops._arrays import (
+    ApproxTopK,
     BatchNormGrad,
     BatchNormInference,
     BatchNormTraining,
@@ -156,8 +157,18 @@ from ferrule.ops._elementwise import (
     Xor,
     Zeta,
 )
+from ferrule.ops._factors import (
+    LU,
+    QR,
+    SVD,
+    Eigh,
+    ProductOfElementaryHouseholderReflectors,
+    QrDecomposition,
+)
 from ferrule.ops._numbers import (
     ConvolutionDimensionNumbers,
+    CustomCallApiVersion,
+    CustomCallSchedule,
     DotDimensionNumbers,
     FftType,
     GatherDimensionNumbers,
@@ -167,6 +178,9 @@ from ferrule.ops._numbers import (
 )
 
 __all__ = [
+    "LU",
+    "QR",
+    "SVD",
     "Abs",
     "Acos",
     "Acosh",
@@ -176,6 +190,7 @@ __all__ = [
     "AllReduce",
     "AllToAll",
     "And",
+    "ApproxTopK",
     "Asin",
     "Asinh",
     "Atan",
@@ -212,6 +227,8 @@ __all__ = [
     "CreateToken",
     "CrossReplicaSum",
     "CustomCall",
+    "CustomCallApiVersion",
+    "CustomCallSchedule",
     "CustomCallWithLayout",
     "Digamma",
     "Div",
@@ -220,6 +237,7 @@ __all__ = [
     "DotGeneral",
     "DynamicSlice",
     "DynamicUpdateSlice",
+    "Eigh",
     "Eq",
     "EqTotalOrder",
     "Erf",
@@ -275,6 +293,8 @@ __all__ = [
     "Polygamma",
     "PopulationCount",
     "Pow",
+    "ProductOfElementaryHouseholderReflectors",
+    "QrDecomposition",
     "RandomAlgorithm",
     "Real",
     "Reciprocal",

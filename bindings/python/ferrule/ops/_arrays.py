@@ -23,7 +23,13 @@ Ints: TypeAlias = Sequence[int]
 Padding: TypeAlias = Sequence[Sequence[int]]
 
 
-def Parameter(builder: XlaBuilder, parameter_number: int, shape: Shape, name: str = "") -> XlaOp:
+def Parameter(
+    builder: XlaBuilder,
+    parameter_number: int,
+    shape: Shape,
+    name: str = "",
+    replicated_at_leaf_buffers: Sequence[bool] = (),
+) -> XlaOp:
     """The computation's parameter of this number. Numbers start at 0 and leave no gap."""
     return emit("Parameter", builder, parameter_number, require_shape(shape))
 
@@ -318,6 +324,26 @@ def Sort(
 def TopK(input: XlaOp, k: int) -> XlaOp:
     """A tuple of the ``k`` greatest elements along the last axis, and their indices."""
     return emit("TopK", input, k)
+
+
+def ApproxTopK(
+    builder: XlaBuilder,
+    operands: Sequence[XlaOp],
+    init_values: Sequence[object],
+    top_k: int,
+    reduction_dim: int,
+    comparator: XlaComputation,
+    recall_target: float = 0.9,
+    aggregate_to_topk: bool = True,
+    reduction_input_size_override: int = -1,
+) -> XlaOp:
+    """A tuple of each operand's first ``top_k`` elements along an axis, in the comparator's order.
+
+    It is exact, and has no further candidates even without ``aggregate_to_topk``.
+    """
+    arrays = [lift(builder, it) for it in _several(operands)]
+    reduction_dim += arrays[0].ndim if arrays and reduction_dim < 0 else 0
+    return emit("ApproxTopK", builder, arrays, top_k, reduction_dim, comparator)
 
 
 def BatchNormTraining(

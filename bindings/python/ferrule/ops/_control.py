@@ -7,9 +7,12 @@ from ferrule._builder import XlaBuilder, XlaComputation, XlaOp, builder_of, emit
 from ferrule._errors import XlaRuntimeError
 from ferrule._shape import Shape, require_shape
 from ferrule._types import ChannelHandle
+from ferrule.ops._numbers import CustomCallApiVersion, CustomCallSchedule
 
 Groups: TypeAlias = Sequence[Sequence[int]]
 Channel: TypeAlias = ChannelHandle | int
+
+PYTHON_TARGET = "xla_python_cpu_callback"
 
 
 def _each(builder: XlaBuilder, values: Sequence[object]) -> list[XlaOp]:
@@ -125,9 +128,16 @@ def CustomCall(
     shape: Shape,
     opaque: bytes = b"",
     has_side_effect: bool = False,
+    schedule: CustomCallSchedule = CustomCallSchedule.SCHEDULE_NONE,
+    api_version: CustomCallApiVersion = CustomCallApiVersion.API_VERSION_ORIGINAL,
 ) -> XlaOp:
     """Call a registered function. Without a side effect, a call that is not used may be dropped."""
     name = call_target_name.decode() if isinstance(call_target_name, bytes) else call_target_name
+    # A C function of another version would read an argument that it is not given.
+    if api_version != CustomCallApiVersion.API_VERSION_ORIGINAL and name != PYTHON_TARGET:
+        raise XlaRuntimeError(
+            f"UNIMPLEMENTED: custom_call: {name} must have API_VERSION_ORIGINAL, with no status"
+        )
     values, result = _each(builder, operands), require_shape(shape)
     return emit("CustomCall", builder, name, values, result, opaque, has_side_effect)
 
@@ -140,11 +150,14 @@ def CustomCallWithLayout(
     operand_shapes_with_layout: Sequence[Shape],
     opaque: bytes = b"",
     has_side_effect: bool = False,
+    schedule: CustomCallSchedule = CustomCallSchedule.SCHEDULE_NONE,
+    api_version: CustomCallApiVersion = CustomCallApiVersion.API_VERSION_ORIGINAL,
 ) -> XlaOp:
     """Like ``CustomCall``, with the operands checked against these shapes."""
     pairs = zip(operands, operand_shapes_with_layout, strict=True)
     values = [_with_shape(builder, value, shape) for value, shape in pairs]
-    return CustomCall(builder, call_target_name, values, shape_with_layout, opaque, has_side_effect)
+    options = opaque, has_side_effect, schedule, api_version
+    return CustomCall(builder, call_target_name, values, shape_with_layout, *options)
 
 
 def ReplicaId(builder: XlaBuilder) -> XlaOp:

@@ -186,8 +186,11 @@ def Map(
     operands: Sequence[XlaOp],
     computation: XlaComputation,
     dimensions: Sequence[int] | None = None,
+    static_operands: Sequence[XlaOp] = (),
 ) -> XlaOp:
     """A computation of scalars, applied at each position. ``dimensions`` must be all the axes."""
+    if len(static_operands):
+        raise XlaRuntimeError("UNIMPLEMENTED: map: broadcast each static operand and pass it along")
     if dimensions is not None and operands and list(dimensions) != list(range(operands[0].ndim)):
         raise XlaRuntimeError(f"INVALID_ARGUMENT: map: {dimensions} must be every axis, in order")
     return emit("Map", builder, [lift(builder, it) for it in operands], computation)

@@ -19,6 +19,18 @@ class RandomAlgorithm(enum.IntEnum):
     RNG_PHILOX = 2
 
 
+class CustomCallSchedule(enum.IntEnum):
+    SCHEDULE_NONE = 0
+    SCHEDULE_LATEST = 1
+    SCHEDULE_EARLIEST = 2
+
+
+class CustomCallApiVersion(enum.IntEnum):
+    API_VERSION_ORIGINAL = 1
+    API_VERSION_STATUS_RETURNING = 2
+    API_VERSION_STATUS_RETURNING_UNIFIED = 3
+
+
 class TriangularSolveOptions_Transpose(enum.IntEnum):
     NO_TRANSPOSE = 1
     TRANSPOSE = 2

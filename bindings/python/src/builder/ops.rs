@@ -47,12 +47,18 @@ impl<'py> Arguments<'py> {
         self.get(at)
     }
 
+    /// A handle, whose own class would mean nothing in an error.
+    fn handle<T: FromPyObjectOwned<'py>>(&self, at: usize, class: &str) -> PyResult<T> {
+        let found = self.0.get_item(at)?.get_type();
+        self.get(at).map_err(|_| PyTypeError::new_err(format!("expected an {class}, not {found}")))
+    }
+
     fn builder(&self) -> PyResult<XlaBuilder> {
-        Ok(self.get::<Bound<'py, PyBuilder>>(0)?.get().0.clone())
+        Ok(self.handle::<Bound<'py, PyBuilder>>(0, "XlaBuilder")?.get().0.clone())
     }
 
     fn op(&self, at: usize) -> PyResult<XlaOp> {
-        Ok(self.get::<Bound<'py, PyValue>>(at)?.get().0.clone())
+        Ok(self.handle::<Bound<'py, PyValue>>(at, "XlaOp")?.get().0.clone())
     }
 
     fn ops(&self, at: usize) -> PyResult<Vec<XlaOp>> {
@@ -60,7 +66,7 @@ impl<'py> Arguments<'py> {
     }
 
     fn code(&self, at: usize) -> PyResult<XlaComputation> {
-        Ok(self.get::<Bound<'py, PyComputation>>(at)?.get().0.clone())
+        Ok(self.handle::<Bound<'py, PyComputation>>(at, "XlaComputation")?.get().0.clone())
     }
 
     fn shape(&self, at: usize) -> PyResult<Type> {
@@ -198,6 +204,14 @@ fn dispatch(name: &str, a: &Arguments<'_>) -> PyResult<ferrule::Result<XlaOp>> {
             let how = a.choice(5, 1, &[Transpose::No, Transpose::Yes, Transpose::Adjoint])?;
             ops::triangular_solve(&a.op(0)?, &a.op(1)?, a.get(2)?, a.get(3)?, a.get(4)?, how)
         }
+        "LU" => ops::lu(&a.op(0)?),
+        "QR" => ops::qr(&a.op(0)?, a.get(1)?),
+        "QrDecomposition" => ops::qr_decomposition(&a.op(0)?),
+        "ProductOfElementaryHouseholderReflectors" => {
+            ops::product_of_elementary_householder_reflectors(&a.op(0)?, &a.op(1)?)
+        }
+        "Eigh" => ops::eigh(&a.op(0)?, a.get(1)?),
+        "SVD" => ops::svd(&a.op(0)?),
 
         "Reduce" => ops::reduce(
             &a.builder()?, &each(&a.ops(1)?), &each(&a.ops(2)?), &a.code(3)?, &a.sizes(4)?,
@@ -215,6 +229,9 @@ fn dispatch(name: &str, a: &Arguments<'_>) -> PyResult<ferrule::Result<XlaOp>> {
             ops::sort(&a.builder()?, &each(&a.ops(1)?), order, a.get(4)?)
         }
         "TopK" => ops::top_k(&a.op(0)?, a.get(1)?),
+        "ApproxTopK" => {
+            ops::approx_top_k(&a.builder()?, &each(&a.ops(1)?), a.get(2)?, a.get(3)?, &a.code(4)?)
+        }
         "BatchNormTraining" => {
             ops::batch_norm_training(&a.op(0)?, &a.op(1)?, &a.op(2)?, a.get(3)?, a.get(4)?)
         }

@@ -1,11 +1,11 @@
 //! Ops that combine or order the elements along axes or in windows.
 
-use ferrule_ir::op::{BatchNormKind, Direction, WindowAxis};
+use ferrule_ir::op::{BatchNormKind, Direction, SliceRange, WindowAxis};
 use ferrule_ir::{OpKind, Type, ValueId, Values};
 
-use super::layout::inferred;
+use super::layout::{inferred, size_of_axis};
 use crate::builder::emitter::{Emitter, Outcome, ensure};
-use crate::builder::{XlaBuilder, XlaComputation, XlaOp};
+use crate::builder::{Value, XlaBuilder, XlaComputation, XlaOp};
 use crate::{Result, Shape};
 
 /// How a window slides. Each list has an entry for each axis, or is empty for the plain choice.
@@ -164,6 +164,35 @@ fn precedes(e: &mut Emitter<'_>, pairs: &[ValueId]) -> Outcome<Values> {
 #[track_caller]
 pub fn top_k(operand: &XlaOp, k: usize) -> Result<XlaOp> {
     inferred(OpKind::TopK { k }, operand, &[])
+}
+
+/// A tuple of each operand's first `top_k` elements along an axis, in the comparator's order.
+/// XLA may approximate this, and here it is exact.
+#[track_caller]
+pub fn approx_top_k(
+    builder: &XlaBuilder,
+    operands: &[&XlaOp],
+    top_k: usize,
+    dimension: usize,
+    comparator: &XlaComputation,
+) -> Result<XlaOp> {
+    builder.emit_value("approx_top_k", |e| {
+        for operand in operands {
+            let size = size_of_axis(operand, dimension)?;
+            ensure!(top_k <= size, "an axis of size {size} has no top {top_k}");
+        }
+        let (operands, comparator) = (e.arrays(operands)?, e.region_of(comparator)?);
+        let mut leaves =
+            e.add(OpKind::Sort { axis: dimension }, &operands, vec![comparator], &[])?;
+        for leaf in &mut leaves {
+            let whole = |&size| SliceRange::new(0, size, 1);
+            let mut ranges: Vec<_> = e.shape(*leaf).dims().iter().map(whole).collect();
+            ranges[dimension] = SliceRange::new(0, top_k, 1);
+            *leaf = e.op(OpKind::Slice(ranges), &[*leaf])?[0];
+        }
+        let shape = Type::Tuple(leaves.iter().map(|&leaf| e.type_of(leaf).clone()).collect());
+        Ok(Value { shape, leaves })
+    })
 }
 
 fn batch_norm(kind: BatchNormKind, epsilon: f32, feature_axis: usize) -> OpKind {
