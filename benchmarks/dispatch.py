@@ -1,21 +1,25 @@
 """The cost of a cached `jit` call and of flattening, beside JAX; and the cost of tracing."""
 
-import argparse
-import importlib.util
+import json
 import os
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 import ferrule
-from ferrule import ops, pytree
+from ferrule import _native, ops, profiler, pytree
 
 Call = Callable[[], object]
+
+# Its own span, and two for whether its kernels get theirs. The kernels themselves have none.
+CHECKS_IN_A_LAUNCH = 3
 
 
 def microseconds(*calls: Call, seconds: float = 1.5) -> list[float]:
@@ -49,7 +53,7 @@ def finished(function: Callable[[Any], Any], tree: Any) -> None:
 
 
 def beside_jax(client: ferrule.Client) -> None:
-    print("| | Arrays | Ferrule | JAX | Ratio |\n|---|---|---|---|---|")
+    print("| | Arrays | Ferrule | JAX | Ratio |\n|---|--:|--:|--:|--:|")
     for count in (1, 100):
         arrays = [np.full(8, number, np.float32) for number in range(count)]
         host = tree_of(arrays)
@@ -73,48 +77,51 @@ def beside_jax(client: ferrule.Client) -> None:
             print(f"| {name} | {count} | {a:.2f} µs | {b:.2f} µs | {a / b:.2f} |")
 
 
-def chain(steps: int, size: int) -> tuple[str, np.ndarray]:
-    """Products with an elementwise op after each, so two kernels for each step."""
-    builder = ferrule.XlaBuilder("chain")
-    x = y = ops.Parameter(builder, 0, ferrule.Shape.array_shape(np.float32, (size, size)))
-    for _ in range(steps):
+def chain(x: ferrule.XlaOp) -> list[dict[str, ferrule.XlaOp]]:
+    """200 of the smallest kernels."""
+    y = x
+    for _ in range(100):
         y = ops.Tanh(y @ x)
-    text = ferrule.mlir.xla_computation_to_mlir_module(builder.build(y))
-    return text, np.eye(size, dtype=np.float32)
+    return [{"w": y}]
 
 
-def launcher(module: Any, text: str, array: np.ndarray) -> Call:
-    client = module.get_cpu_client(num_threads=1)
-    execute, arguments = client.compile(text).execute, [client.buffer_from_pyval(array)]
-    return lambda: execute(arguments)[0].block_until_ready()
+def traced(call: Call) -> tuple[Counter[str], float]:
+    """The spans of one call, by category, and the call's time while a trace is recorded."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "trace.json")
+        with profiler.trace(path):
+            call()
+        events = json.loads(path.read_text())["traceEvents"]
+        with profiler.trace(path):
+            (time_on,) = microseconds(call, seconds=0.03)
+    return Counter(event["cat"] for event in events if event["ph"] == "X"), time_on
 
 
-def tracing(other_build: str | None) -> None:
-    modules: list[Any] = [ferrule]
-    if other_build and (spec := importlib.util.spec_from_file_location("_native", other_build)):
-        modules.append(importlib.util.module_from_spec(spec))
-        spec.loader.exec_module(modules[1])
-    print("\n| Products | Tracing off | The other build | Tracing on |\n|---|---|---|---|")
-    for steps, size in ((1, 4), (100, 4), (10, 64)):
-        # The placing of memory moves a time by a few percent, so each has several copies.
-        calls = [launcher(it, *chain(steps, size)) for _ in range(6) for it in modules]
-        times = microseconds(*calls, seconds=5)
-        off, *other = (min(times[at :: len(modules)]) for at in range(len(modules)))
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            ferrule.profiler.trace(f"{folder}/trace.json"),
-        ):
-            (on,) = microseconds(calls[0], seconds=0.05)
-        beside = f"{other[0]:.3f} µs" if other else ""
-        print(f"| {steps} of {size}² | {off:.3f} µs | {beside} | {on:.2f} µs |")
+def tracing(client: ferrule.Client) -> None:
+    """Two builds differ by more than 1% in the placing of code alone, so this counts the places
+    where a call asks whether to record, and charges each the time of a whole span that is off."""
+    check = microseconds(partial(_native.make_spans, 10_000))[0] / 10_000
+    small, double = np.ones(8, np.float32), ferrule.jit(doubled, client=client)
+    matrix = client.buffer_from_pyval(np.eye(4, dtype=np.float32))
+    rows: dict[str, Call] = {
+        "`jit`, on 1 buffer": partial(finished, double, tree_of([client.buffer_from_pyval(small)])),
+        "`jit`, on 100 NumPy arrays": partial(finished, double, tree_of([small] * 100)),
+        "200 kernels of 4 x 4": partial(finished, ferrule.jit(chain), matrix),
+        "An upload of 8 floats": partial(client.buffer_from_pyval, small),
+        "Reading them back": client.buffer_from_pyval(small).to_py,
+    }
+    print(f"\nA span that is not recorded takes {1000 * check:.2f} ns.\n")
+    print("| Call | Tracing off | Checks | Their share | Tracing on |\n|---|--:|--:|--:|--:|")
+    for name, call in rows.items():
+        (off,), (spans, on) = microseconds(call), traced(call)
+        checks = CHECKS_IN_A_LAUNCH * spans["launch"] + spans["transfer"]
+        print(f"| {name} | {off:.2f} µs | {checks} | {checks * check / off:.2%} | {on:.2f} µs |")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--beside", metavar="FILE", help="the _native.abi3.so of another build")
-    other = parser.parse_args().beside
     if not ferrule.is_optimized_build():
         raise SystemExit("this needs an optimized build")
+    jax.config.update("jax_platforms", "cpu")
     print(f"JAX {jax.__version__}, {len(os.sched_getaffinity(0))} cores\n")
     beside_jax(ferrule.get_cpu_client())
-    tracing(other)
+    tracing(ferrule.get_cpu_client())

@@ -62,6 +62,8 @@ def merge(paths: Iterable[str | os.PathLike[str]], output: str | os.PathLike[str
     """Write the traces of several processes as one timeline, placed by their hosts' clocks."""
     import json
 
+    if isinstance(paths, str | os.PathLike):
+        raise TypeError(f"expected a list of paths, but got the one path {paths!r}")
     traces = []
     for path in paths:
         with open(path, "rb") as file:

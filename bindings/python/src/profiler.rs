@@ -60,8 +60,19 @@ fn is_tracing() -> bool {
     trace::is_on()
 }
 
+/// Makes spans like a transfer's, for a benchmark to time: from Python, the call would hide one.
+#[pyfunction]
+fn make_spans(count: usize) {
+    for number in 0..count {
+        let _span = trace::span("user", "span").with("one", number).with("other", number);
+        // It stands for the work within the span, and keeps the compiler from joining the loop's turns.
+        std::hint::black_box(number);
+    }
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<PyRecording>()?;
     module.add_class::<PySpan>()?;
+    module.add_function(wrap_pyfunction!(make_spans, module)?)?;
     module.add_function(wrap_pyfunction!(is_tracing, module)?)
 }

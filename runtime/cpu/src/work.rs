@@ -111,16 +111,29 @@ pub fn cost(steps: &[Labelled]) -> Option<u64> {
 /// # Safety
 /// `run` must be of the program that they were compiled for, with the steps before them done.
 pub unsafe fn run_all(steps: &[Labelled], run: &Run<'_>) -> Result<()> {
+    // Tested once for the whole run, since the smallest steps take only a few nanoseconds.
+    // SAFETY: the caller's promise.
+    unsafe {
+        match run.traced {
+            Some(_) => run_each::<true>(steps, run),
+            None => run_each::<false>(steps, run),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`run_all`].
+unsafe fn run_each<const TRACED: bool>(steps: &[Labelled], run: &Run<'_>) -> Result<()> {
     steps.iter().try_for_each(|step| {
-        let _span = run.traced.map(|files| step.label.span(files));
+        let _span = run.traced.filter(|_| TRACED).map(|files| step.label.span(files));
         // SAFETY: the plan gives each step live buffers of the sizes that it was compiled for.
-        unsafe { step.work.run(run) }
+        unsafe { step.work.run::<TRACED>(run) }
     })
 }
 
 impl Work {
     #[inline]
-    unsafe fn run(&self, run: &Run<'_>) -> Result<()> {
+    unsafe fn run<const TRACED: bool>(&self, run: &Run<'_>) -> Result<()> {
         let memory = &run.memory;
         // SAFETY: as for `run_all`.
         unsafe {
@@ -155,16 +168,16 @@ impl Work {
                     Ok(())
                 }
                 Self::While { condition, predicate, body, .. } => loop {
-                    run_all(condition, run)?;
+                    run_each::<TRACED>(condition, run)?;
                     if memory.fixed(*predicate).read() == 0 {
                         return Ok(());
                     }
-                    run_all(body, run)?;
+                    run_each::<TRACED>(body, run)?;
                     run.cancel.check()?;
                 },
                 Self::Case { index, branches } => {
                     let index = memory.fixed(*index).cast::<u32>().read() as usize;
-                    run_all(&branches[index.min(branches.len() - 1)], run)
+                    run_each::<TRACED>(&branches[index.min(branches.len() - 1)], run)
                 }
             }
         }
