@@ -7,14 +7,18 @@
 //!
 //! Nothing public is generic, so that faer is compiled once, here.
 
+#![deny(unsafe_code)]
+
 mod balance;
 mod eig;
 mod hermitian;
 mod hessenberg;
 mod householder;
+#[expect(unsafe_code, reason = "tasks write separate bands of one matrix")]
 mod job;
 mod lu;
 mod qr;
+#[expect(unsafe_code, reason = "matrices are made in place on scratch memory")]
 mod room;
 mod scalar;
 mod schur;

@@ -9,9 +9,11 @@ use std::hint::spin_loop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Arc, Condvar, Once};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
+
+use ferrule_core::sync::Mutex;
 
 use crate::placement::{current_cpu, leave_cpu};
 
@@ -116,7 +118,7 @@ impl Crew {
         let done_here = board.take_part(0, &job, None);
         let done_after = done_before.wrapping_add(tasks - done_here);
         board.progress.leader.wait(|| board.progress.done.load(SeqCst) == done_after);
-        lock(&board.panic).take().map_or(Ok(()), Err)
+        board.panic.lock().take().map_or(Ok(()), Err)
     }
 }
 
@@ -167,7 +169,7 @@ impl Board {
         let mut done = 0;
         let mut perform = |task| {
             if let Err(panic) = catch_unwind(AssertUnwindSafe(|| (job.work)(task, thread))) {
-                lock(&self.panic).get_or_insert(panic);
+                self.panic.lock().get_or_insert(panic);
             }
             done += 1;
         };
@@ -229,7 +231,7 @@ impl Sleeper {
     /// tasks that others took in the meantime are a sign of more to come.
     fn wait(&self, ready: impl Fn() -> bool) {
         while !spin_until(&ready) {
-            let bed = lock(&self.bed);
+            let bed = self.bed.lock();
             self.asleep.store(true, SeqCst);
             if !ready() {
                 drop(self.alarm.wait_while(bed, |()| self.asleep.load(SeqCst)));
@@ -241,7 +243,7 @@ impl Sleeper {
     fn wake(&self) {
         if self.asleep.load(SeqCst) && self.asleep.swap(false, SeqCst) {
             // The sleeper holds the lock from its last look until it can hear the alarm.
-            drop(lock(&self.bed));
+            drop(self.bed.lock());
             self.alarm.notify_one();
         }
     }
@@ -260,10 +262,6 @@ fn spin_until(ready: &impl Fn() -> bool) -> bool {
             return false;
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn count_forks() {

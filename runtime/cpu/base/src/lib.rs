@@ -6,6 +6,6 @@ mod kernel;
 mod placement;
 mod pool;
 
-pub use isa::Isa;
+pub use isa::{Isa, prefetch_line};
 pub use kernel::{Call, Kernel, Shared, Target};
 pub use pool::Pool;

@@ -34,6 +34,8 @@ pub fn small_loop(
 
 /// As [`small_loop`], for a region whose results are small. The kernel's inputs are the region's
 /// parameters, then the `captures`; its outputs are the region's results, and may overlap them.
+///
+/// Through this, the tests hold the lowering of every op to the interpreter.
 pub fn small_region(
     function: &Function,
     region: &Region,

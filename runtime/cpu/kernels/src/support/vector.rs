@@ -1,6 +1,7 @@
 //! One source for each instruction set.
 
 use ferrule_cpu_base::Isa;
+pub use ferrule_cpu_base::prefetch_line;
 
 /// Evaluates an expression with the instructions of an [`Isa`]. Whatever it calls must be
 /// `#[inline(always)]` to get them too.
@@ -51,22 +52,6 @@ pub fn prefetch(start: *const u8, bytes: usize) {
         offset += CACHE_LINE;
     }
     prefetch_line(start.wrapping_add(bytes).wrapping_sub(1));
-}
-
-#[inline(always)]
-pub fn prefetch_line(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch never faults and changes no register.
-    unsafe {
-        std::arch::asm!(
-            "prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags)
-        );
-    }
 }
 
 /// Tensors up to this size are likely to be cached already, and not worth prefetching from.

@@ -6,6 +6,8 @@ pub mod avx2;
 pub mod avx512;
 pub mod portable;
 
+pub use ferrule_cpu_base::prefetch_line as prefetch;
+
 /// The most lanes of any [`Rearrange`] vector.
 pub const MOST_LANES: usize = 8;
 
@@ -165,23 +167,4 @@ pub fn widen_f16(bits: u16) -> f32 {
         _ => magnitude << 13 | 0x7f80_0000,
     };
     f32::from_bits(sign | widened)
-}
-
-/// Starts to bring a line into the nearest cache. Any address will do.
-#[inline(always)]
-pub fn prefetch(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: SSE is part of x86-64, and a prefetch never faults.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch never faults and changes no register or memory.
-    unsafe {
-        std::arch::asm!(
-            "prfm pldl1keep, [{}]",
-            in(reg) address,
-            options(nostack, readonly, preserves_flags)
-        );
-    }
 }
