@@ -97,6 +97,34 @@ def test_sharded_execution():
     np.testing.assert_array_equal(sums, [[3, 111]] * 3)
 
 
+@pytest.mark.parametrize("asynchronous", [True, False])
+def test_a_callback_may_launch_while_many_launches_wait(run_python, asynchronous):
+    script = f"""
+        import time
+        from ferrule import ops
+        client = ferrule.get_plugin_client({OWN!r}, {{"asynchronous": {asynchronous}}})
+        negate, seen = ferrule.jit(ops.Neg, client=client), []
+
+        def note(x):
+            time.sleep(0.1 * (not seen))
+            seen.append(np.asarray(negate(x)).item())
+            return ()
+
+        builder, shape = ferrule.XlaBuilder("send"), ferrule.Shape("s32[]")
+        x, channel = ops.Parameter(builder, 0, shape), client.create_device_to_host_channel_handle()
+        ops.SendToHost(x, ops.CreateToken(builder), shape, channel)
+        callback = client.make_python_callback_from_host_send_and_recv(
+            note, [shape], [], [channel], []
+        )
+        executable = client.compile(builder.build(x + 1), host_callbacks=[callback])
+        values = [client.buffer_from_pyval(np.int32(0))]
+        for _ in range(40):
+            values = executable.execute(values)
+        print(int(values[0]), sum(seen))
+    """
+    assert run_python(script) == "40 -780"
+
+
 def test_processes_meet_through_the_coordinator():
     script = textwrap.dedent("""
         import sys, ferrule, numpy as np

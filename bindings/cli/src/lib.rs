@@ -1,9 +1,11 @@
 //! The `ferrule` command, behind both the stand-alone binary and the Python package's script.
 
+#![deny(unsafe_code)]
+
 mod access;
 mod info;
 mod launch;
-mod log;
+#[expect(unsafe_code, reason = "an array is made in place on the file's bytes")]
 mod npy;
 mod preempt;
 mod run;
@@ -14,8 +16,6 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 
 use clap::{Parser, Subcommand};
-
-pub use crate::log::log_to_stderr;
 
 /// A small, fast runtime for StableHLO.
 #[derive(Parser)]
@@ -56,7 +56,7 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
             return if message.use_stderr() { 2 } else { 0 };
         }
     };
-    log_to_stderr();
+    ferrule::log_to_stderr();
     let outcome = match command {
         // The Python package's script runs it before coming here.
         Command::Demo => {

@@ -100,6 +100,11 @@ pub unsafe fn create(args: &mut abi::ClientCreateArgs) -> Result<()> {
     Ok(())
 }
 
+pub fn initialize(_: &mut abi::PluginInitializeArgs) -> Result<()> {
+    ferrule::log_to_stderr();
+    Ok(())
+}
+
 pub fn plugin_attributes(args: &mut abi::PluginAttributesArgs) -> Result<()> {
     static ATTRIBUTES: LazyLock<NamedValues> = LazyLock::new(|| {
         let versions = [

@@ -5,6 +5,7 @@ use std::mem::offset_of;
 
 use abi::ExecuteOptions;
 use ferrule::{Buffer, Error, Execution, Result};
+use ferrule_core::host::admitting_if_interrupted;
 use smallvec::SmallVec;
 
 use crate::buffer::give_buffer;
@@ -91,20 +92,16 @@ unsafe fn launch(this: &Executable, args: &Args) -> Result<SmallVec<[Execution; 
     // SAFETY: the caller's promise.
     let executions = unsafe { with_arguments(this, args, start)? };
     if this.facts.calls_host {
-        let settle = |execution: &Execution| execution.token.event().settle();
-        executions
-            .iter()
-            .map(settle)
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
-            .try_for_each(|it| it)?;
+        let ends = executions.iter().map_while(|it| it.token.event().settle().ok());
+        Vec::from_iter(ends).into_iter().try_for_each(|outcome| outcome)?;
     }
     Ok(executions)
 }
 
 pub unsafe fn execute(this: &Executable, args: &mut Args) -> Result<()> {
+    // Python raises Ctrl-C by itself once this returns. An error of ours would be raised in its place.
     // SAFETY: the caller's promise.
-    let executions = blocking(|| unsafe { launch(this, args) })?;
+    let executions = blocking(|| admitting_if_interrupted(|| unsafe { launch(this, args) }))?;
     for (at, Execution { results, token, .. }) in executions.into_iter().enumerate() {
         for (position, (buffer, port)) in results.into_iter().zip(&this.facts.results).enumerate() {
             let memory = this.client.devices[buffer.device().id()].memory(port.memory_kind)?;

@@ -165,7 +165,7 @@ fn functions() -> Api {
         event_await: event::wait(event),
         event_on_ready: event::on_ready(event),
 
-        plugin_initialize: nothing(),
+        plugin_initialize: client::initialize(),
         plugin_attributes: client::plugin_attributes(),
         client_create: client::create(),
         client_destroy: drop(client),

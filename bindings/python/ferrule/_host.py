@@ -21,10 +21,11 @@ from ferrule._errors import XlaRuntimeError
 from ferrule._native import Device
 from ferrule._shape import Shape, require_shape, shape_of
 from ferrule._types import ChannelHandle
+from ferrule.ops._control import PYTHON_TARGET
 
 Array: TypeAlias = NDArray[Any]
 
-# How long an exit waits for the callbacks that are running.
+# How long an exit waits for the launches that have callbacks.
 _GRACE = 2.0
 
 _channels = itertools.count(1)
@@ -158,7 +159,7 @@ def emit_callback(
     builder._callbacks[callback] = None
     values.insert(0, lift(builder, np.uint64(descriptor)))
     shape = Shape.tuple_shape(callback.results)
-    call = ops.CustomCall(builder, "xla_python_cpu_callback", values, shape, b"", has_side_effect)
+    call = ops.CustomCall(builder, PYTHON_TARGET, values, shape, b"", has_side_effect)
     return call, callback
 
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import operator
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -110,6 +111,8 @@ class _Tracer:
         if not callable(function):
             raise TypeError(f"expected a function, but got {type(function).__name__}")
         self.function, self.mapping, self.turn = function, mapping, threading.RLock()
+        self.turns: weakref.WeakValueDictionary[int, threading.RLock]
+        self.turns = weakref.WeakValueDictionary()
         self.static, self.donated = _numbers(static), _numbers(donated)
         self.name = str(getattr(function, "__name__", type(function).__name__))
         if both := set(self.static) & set(self.donated):
@@ -119,6 +122,11 @@ class _Tracer:
         function = CompiledFunction(self, self.static, client, mapped)
         functools.update_wrapper(function, self.function, updated=())
         return function
+
+    def turn_for(self, digest: int) -> "threading.RLock":
+        """One signature's lock, since a trace may wait for another thread's trace of another."""
+        with self.turn:
+            return self.turns.setdefault(digest, threading.RLock())
 
     def apply(self, args: Any, kwargs: Any, replace: Callable[[object, bool], XlaOp]) -> Any:
         """Calls the function with `replace(leaf, is_donated)` for each leaf, in Rust's order."""

@@ -23,6 +23,8 @@ Consumer: TypeAlias = Callable[[Device, int, tuple[NDArray[Any], ...]], object]
 _MARK = 0xFE_44_1E
 # What an entry counts for beyond its elements, so that empty ones are bounded too.
 _ENTRY_BYTES = 256
+# What a device's own queue holds, counted in the same way.
+_FEED_BYTES = 256 << 20
 # How long an exit waits for the entries that are left.
 _GRACE = 2.0
 
@@ -43,13 +45,18 @@ class _Pump:
         ]
 
     def listen(self) -> None:
+        # A program may go on for ever, so a stop takes no more than the device's queue can hold.
+        since_stop = 0
         try:
-            while True:
+            while since_stop < _FEED_BYTES:
                 with self.changed:
                     self.changed.wait_for(lambda: self.size < self.limit)
                 was_stopping = self.is_stopping
-                if (arrays := _native.take_outfeed(self.device, False)) is not None:
-                    self.put(arrays, _ENTRY_BYTES + sum(array.nbytes for array in arrays))
+                arrays = _native.take_outfeed(self.device, False, linger=not was_stopping)
+                if arrays is not None:
+                    size = _ENTRY_BYTES + sum(array.nbytes for array in arrays)
+                    self.put(arrays, size)
+                    since_stop += size if was_stopping else 0
                 elif was_stopping:
                     return
         finally:

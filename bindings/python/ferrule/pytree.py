@@ -13,11 +13,6 @@ from ferrule._native import PyTreeDef, flatten, register_node
 __all__ = ["PyTreeDef", "flatten", "register_node"]
 
 
-def _structure(tree: object) -> PyTreeDef:
-    """Pickles name this function, so its name and argument are a stored format."""
-    return flatten(tree)[1]
-
-
 @functools.lru_cache(maxsize=1024)
 def _dataclass_rule(cls: Any) -> tuple[Any, Any, Any]:
     """A field with ``metadata={"static": True}`` is part of the structure, as in JAX."""

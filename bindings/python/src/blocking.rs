@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use ferrule::{Error, Event};
+use ferrule_core::sync::Mutex;
 use ferrule_core::{catch_panic, with_waiter};
 use pyo3::prelude::*;
 
@@ -74,4 +75,43 @@ pub fn call_copying<T: Send>(
     let outcome = if bytes < MANY_BYTES { work() } else { py.detach(work) };
     collect_garbage(py);
     outcome
+}
+
+/// A wait that polls for signals itself and may call Python, as making a group does. It carries an
+/// exception through the runtime, which knows only its own errors.
+#[derive(Default)]
+pub struct Setup(Mutex<Option<PyErr>>);
+
+impl Setup {
+    /// Runs `work` without the GIL. If it fails after Python raised, that is what is raised.
+    pub fn run<T: Send>(
+        py: Python<'_>,
+        work: impl FnOnce(&Self) -> ferrule::Result<T> + Send,
+    ) -> PyResult<T> {
+        let setup = Self::default();
+        let outcome = py.detach(|| deferring(|| catch_panic(|| work(&setup))));
+        collect_garbage(py);
+        outcome.map_err(|error| match setup.0.lock().take() {
+            Some(raised) if error == Self::raised() => raised,
+            _ => exception(error),
+        })
+    }
+
+    fn raised() -> Error {
+        Error::cancelled("Python raised an exception")
+    }
+
+    /// Runs Python code from within the work.
+    pub fn call<T>(&self, work: impl FnOnce(Python<'_>) -> PyResult<T>) -> ferrule::Result<T> {
+        Python::attach(|py| {
+            work(py).map_err(|raised| {
+                *self.0.lock() = Some(raised);
+                Self::raised()
+            })
+        })
+    }
+
+    pub fn check_signals(&self) -> ferrule::Result<()> {
+        self.call(|py| py.check_signals())
+    }
 }

@@ -33,6 +33,8 @@ pub struct PyClient {
     pub client: Client,
     /// Whether this holds the buffers that were made with no client, which any client may use.
     pub is_default: bool,
+    /// Whether a launch may block in a plugin's code, where no waiter of ours can release the GIL.
+    pub is_plugin: bool,
     /// For each device, `None` or a weak reference to its one object, which holds this client.
     devices: Py<PyList>,
     /// A `weakref.WeakSet` of the executables' objects.
@@ -41,9 +43,22 @@ pub struct PyClient {
 
 impl PyClient {
     pub fn wrap(py: Python<'_>, client: Client, is_default: bool) -> PyResult<Bound<'_, Self>> {
+        Self::new(py, client, is_default, false)
+    }
+
+    pub fn wrap_plugin(py: Python<'_>, client: Client) -> PyResult<Bound<'_, Self>> {
+        Self::new(py, client, false, true)
+    }
+
+    fn new(
+        py: Python<'_>,
+        client: Client,
+        is_default: bool,
+        is_plugin: bool,
+    ) -> PyResult<Bound<'_, Self>> {
         let devices = PyList::new(py, vec![None::<bool>; client.device_count()])?.unbind();
         let executables = py.import("weakref")?.call_method0("WeakSet")?.unbind();
-        Bound::new(py, Self { client, is_default, devices, executables })
+        Bound::new(py, Self { client, is_default, is_plugin, devices, executables })
     }
 
     /// The one object for a device.
@@ -69,13 +84,14 @@ impl PyClient {
 
     fn load<'py>(
         slf: &Bound<'py, Self>,
+        calls_python: bool,
         make: impl FnOnce(&Client) -> ferrule::Result<Executable>,
     ) -> PyResult<Bound<'py, PyExecutable>> {
         let client = &slf.get().client;
         // The compiler may have a warning.
-        ferrule_cli::log_to_stderr();
+        ferrule::log_to_stderr();
         let executable = call(slf.py(), || host::link(client).and_then(|()| make(client)))?;
-        let object = Bound::new(slf.py(), PyExecutable::new(slf, executable)?)?;
+        let object = Bound::new(slf.py(), PyExecutable::new(slf, executable, calls_python)?)?;
         slf.get().executables.call_method1(slf.py(), "add", (&object,))?;
         Ok(object)
     }
@@ -255,11 +271,13 @@ impl PyClient {
     ) -> PyResult<Bound<'py, PyExecutable>> {
         let mut options = compile_options.map(options).transpose()?.unwrap_or_default();
         host::connect(&host_callbacks, &mut options.host_callbacks)?;
+        let calls_python = !host_callbacks.is_empty();
         if computation.is_instance(&slf.py().import("ferrule")?.getattr("XlaComputation")?)? {
             let callbacks: Vec<_> = computation.getattr("_callbacks")?.extract()?;
             host::connect(&callbacks, &mut options.host_callbacks)?;
             let built = computation.getattr("_handle")?.cast_into::<PyComputation>()?;
-            return Self::load(slf, |client| built.get().0.compile(client, &options));
+            let calls_python = calls_python || !callbacks.is_empty();
+            return Self::load(slf, calls_python, |client| built.get().0.compile(client, &options));
         }
         if let Ok(text) = computation.cast::<PyString>() {
             let text = text.to_string_lossy();
@@ -270,7 +288,7 @@ impl PyClient {
                      pathlib.Path"
                 ))));
             }
-            return Self::load(slf, |client| client.compile(&*text, &options));
+            return Self::load(slf, calls_python, |client| client.compile(&*text, &options));
         }
         let bytes = if computation.hasattr("__fspath__")? {
             let path = slf.py().import("pathlib")?.call_method1("Path", (computation,))?;
@@ -278,7 +296,7 @@ impl PyClient {
         } else {
             bytes(computation, "an XlaComputation, or StableHLO as str, bytes or a path object")?
         };
-        Self::load(slf, |client| client.compile(bytes.as_bytes(), &options))
+        Self::load(slf, calls_python, |client| client.compile(bytes.as_bytes(), &options))
     }
 
     /// An executable's program and options, in a form that any machine and later release can load.
@@ -303,7 +321,7 @@ impl PyClient {
             host::connect(&host_callbacks, &mut given.host_callbacks)?;
             options = Some(given);
         }
-        Self::load(slf, |client| {
+        Self::load(slf, !host_callbacks.is_empty(), |client| {
             client.deserialize_executable(serialized.as_bytes(), options.as_ref())
         })
     }

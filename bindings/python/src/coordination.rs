@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ferrule::{Error, Result};
-use ferrule_cli::log_to_stderr;
 use ferrule_coordination::{
     Client, ClientOptions, FailureCallback, MutualTls, Pending, Placement, PreemptionSync, Secret,
     Service, ServiceOptions,
@@ -143,7 +142,7 @@ impl Coordinator {
         num_nodes: i64,
         settings: &Bound<'_, PyAny>,
     ) -> PyResult<Self> {
-        log_to_stderr();
+        ferrule::log_to_stderr();
         let options = Settings(settings).for_service()?;
         py.detach(|| Service::start(address, node_count(num_nodes)?, options)).map(Self).or_raise()
     }
@@ -183,7 +182,7 @@ impl Node {
 impl Node {
     #[new]
     fn new(address: &str, node_id: i64, settings: &Bound<'_, PyAny>) -> PyResult<Self> {
-        log_to_stderr();
+        ferrule::log_to_stderr();
         let options = Settings(settings).for_client()?;
         self::node_id(node_id).and_then(|id| Client::new(address, id, options)).map(Self).or_raise()
     }
@@ -296,7 +295,7 @@ fn find_job(
     service: &Bound<'_, PyAny>,
     client: &Bound<'_, PyAny>,
 ) -> PyResult<(Option<Coordinator>, Node, u32)> {
-    log_to_stderr();
+    ferrule::log_to_stderr();
     let node_id = node_id.map(self::node_id).transpose().or_raise()?;
     let num_nodes = num_nodes.map(node_count).transpose().or_raise()?;
     let placement = Placement::detect(address, node_id, num_nodes).or_raise()?;

@@ -32,6 +32,7 @@ pub struct PyExecutable {
     #[pyo3(get)]
     traceback: Option<Py<PyAny>>,
     kept: Mutex<Vec<Py<PyAny>>>,
+    calls_python: bool,
 }
 
 /// The end of one launch or transfer.
@@ -76,12 +77,37 @@ fn collect_buffers<'py>(arguments: &Bound<'py, PyAny>, objects: &mut Objects<'py
 }
 
 impl PyExecutable {
-    pub fn new(client: &Bound<'_, PyClient>, executable: Executable) -> PyResult<Self> {
+    pub fn new(
+        client: &Bound<'_, PyClient>,
+        executable: Executable,
+        calls_python: bool,
+    ) -> PyResult<Self> {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let serial = MADE.fetch_add(1, Ordering::Relaxed);
         let traceback = crate::traceback::capture(client.py())?.map(Bound::unbind);
         let client = client.clone().unbind();
-        Ok(Self { executable, serial, client, traceback, kept: Mutex::default() })
+        Ok(Self { executable, serial, client, traceback, kept: Mutex::default(), calls_python })
+    }
+
+    /// Runs a launch of it, within [`call`].
+    #[inline]
+    pub fn launching<T: Send>(
+        &self,
+        py: Python<'_>,
+        launch: impl FnOnce(&Executable) -> T + Send,
+    ) -> T {
+        match self.client.get().is_plugin {
+            true => py.detach(|| launch(&self.executable)),
+            false => launch(&self.executable),
+        }
+    }
+
+    /// Notes a launch of it, so that an exit lets its callbacks run.
+    #[inline]
+    pub fn launched(&self, token: &Token) {
+        if self.calls_python {
+            crate::host::await_at_exit(token.event());
+        }
     }
 
     fn launch<'py>(
@@ -97,14 +123,12 @@ impl PyExecutable {
             let objects = objects.iter().map(Bound::get);
             let buffers: SmallVec<[_; 8]> = objects.clone().map(|object| &object.buffer).collect();
             if objects.clone().any(is_guest) {
-                return self.launch_with_guests(
-                    &buffers,
-                    &objects.map(is_guest).collect::<Vec<_>>(),
-                    device,
-                );
+                let guests = Vec::from_iter(objects.map(is_guest));
+                return self.launching(py, |_| self.launch_with_guests(&buffers, &guests, device));
             }
-            self.executable.execute_on(&buffers, device)
+            self.launching(py, |it| it.execute_on(&buffers, device))
         })?;
+        self.launched(&token);
         let list = PyList::empty(py);
         for result in results {
             list.append(PyBuffer::wrap(self.client.bind(py), result)?)?;
@@ -144,7 +168,8 @@ impl PyExecutable {
         let buffers = objects.iter().map(|own| own.iter().map(|it| &it.get().buffer).collect());
         let buffers: Vec<Vec<_>> = buffers.collect();
         let execute = |lists: &[Vec<&Buffer>]| {
-            self.executable.execute_sharded(&Vec::from_iter(lists.iter().map(Vec::as_slice)))
+            let lists = Vec::from_iter(lists.iter().map(Vec::as_slice));
+            self.launching(py, |it| it.execute_sharded(&lists))
         };
         let executions = call(py, || {
             if !objects.iter().flatten().any(|object| self.is_guest(object.get())) {
@@ -161,6 +186,7 @@ impl PyExecutable {
         })?;
         let (mut results, mut tokens) = (vec![Vec::new(); executions[0].results.len()], Vec::new());
         for execution in executions {
+            self.launched(&execution.token);
             for (shards, result) in results.iter_mut().zip(execution.results) {
                 shards.push(PyBuffer::wrap(self.client.bind(py), result)?);
             }

@@ -15,13 +15,13 @@ use pyo3::exceptions::{PyAttributeError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
-use crate::blocking::call;
+use crate::blocking::{Setup, call};
 use crate::client::{PyClient, count};
 use crate::coordination::{Node, duration};
 use crate::device::PyDevice;
 use crate::dtype::dtype_of;
 use crate::error::OrRaise;
-use crate::group::{Setup, node_of};
+use crate::group::node_of;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<PyGpuDevice>()?;
@@ -91,7 +91,7 @@ fn connect(
     options: &GpuOptions,
     job: Option<(Py<Node>, usize, usize)>,
 ) -> PyResult<Client> {
-    ferrule_cli::log_to_stderr();
+    ferrule::log_to_stderr();
     find_wheels(py)?;
     Setup::run(py, |setup| {
         let interruption = &|| setup.check_signals();

@@ -11,7 +11,7 @@ use ferrule::{
     Client, Code, CustomCallArguments, Error, Event, HostCallbacks, Result, Shape, Tensor,
     TensorMut,
 };
-use ferrule_core::sync::Mutex;
+use ferrule_core::sync::{Mutex, MutexGuard};
 use ferrule_core::{catch_panic, with_waiter};
 use numpy::PyUntypedArray;
 use pyo3::exceptions::PyValueError;
@@ -44,10 +44,24 @@ pub fn attach(callback: impl FnOnce(Python<'_>) -> Result<()>) -> Result<()> {
     outcome?.ok_or_else(|| Error::cancelled("Python is shutting down"))
 }
 
-/// Whether any callback runs now.
+/// The ends of launches that call Python, each with its process: a forked child has none of them.
+static LAUNCHES: Mutex<Vec<(u32, Event)>> = Mutex::new(Vec::new());
+
+fn unfinished_launches() -> MutexGuard<'static, Vec<(u32, Event)>> {
+    let (mut launches, own) = (LAUNCHES.lock(), std::process::id());
+    launches.retain(|(process, end)| *process == own && !end.is_complete());
+    launches
+}
+
+/// Counts a launch's callbacks as running until it ends.
+pub fn await_at_exit(end: &Event) {
+    unfinished_launches().push((std::process::id(), end.clone()));
+}
+
+/// Whether any callback runs now, or waits for its launch's turn.
 #[pyfunction]
 fn callbacks_running() -> bool {
-    RUNNING.load(SeqCst) > 0
+    RUNNING.load(SeqCst) > 0 || !unfinished_launches().is_empty()
 }
 
 /// Calls a function on a thread of the runtime.
@@ -198,17 +212,21 @@ fn put_infeed(device: &Bound<'_, PyDevice>, values: Vec<Bound<'_, PyAny>>) -> Py
     call(device.py(), || device.get().device.transfer_to_infeed(&entry))
 }
 
-/// The next entry of a device's outfeed queue. Unless it is to `wait`, it soon gives up.
+/// The next entry of a device's outfeed queue. Unless it is to `wait`, it gives up: at once, or if
+/// it is to `linger`, after a moment.
 #[pyfunction]
+#[pyo3(signature = (device, wait, linger=true))]
 fn take_outfeed<'py>(
     device: &Bound<'py, PyDevice>,
     wait: bool,
+    linger: bool,
 ) -> PyResult<Option<Vec<Bound<'py, PyAny>>>> {
-    fn briefly(event: &Event) -> Result<()> {
-        let outcome = event.wait_timeout(Duration::from_millis(50));
+    fn at_most<const MILLIS: u64>(event: &Event) -> Result<()> {
+        let outcome = event.wait_timeout(Duration::from_millis(MILLIS));
         outcome.map(drop).ok_or_else(|| Error::deadline_exceeded("the outfeed is empty"))
     }
     let (py, device) = (device.py(), &device.get().device);
+    let briefly: fn(&Event) -> Result<()> = if linger { at_most::<50> } else { at_most::<0> };
     let take = || device.transfer_from_outfeed();
     let entry = match wait {
         true => call(py, take)?,

@@ -1,6 +1,6 @@
 //! The extension module behind the Python package. It only converts: the work is in `ferrule`.
 
-pub mod blocking;
+mod blocking;
 mod buffer;
 mod builder;
 mod client;
@@ -8,7 +8,7 @@ mod coordination;
 mod device;
 mod dlpack;
 mod dtype;
-pub mod error;
+mod error;
 mod executable;
 mod gpu;
 mod group;

@@ -18,7 +18,6 @@ static DISPATCH: OnceLock<Py<PyAny>> = OnceLock::new();
 /// results as bytes, or else a string that says why it failed.
 #[pyfunction]
 pub fn serve_pjrt_callbacks(dispatch: Py<PyAny>) {
-    ferrule_cli::log_to_stderr();
     DISPATCH.get_or_init(|| dispatch);
     let callback_target = "ferrule_python_callback";
     ferrule_pjrt::set_host(ferrule_pjrt::Host { waiter, callback_target, callback });

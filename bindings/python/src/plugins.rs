@@ -109,7 +109,7 @@ fn plugin_client<'py>(
         // SAFETY: the user named this library to have its code run, as an import would.
         unsafe { ferrule::get_plugin_client(path, &options) }
     };
-    PyClient::wrap(py, call(py, || run_interruptibly("ferrule-plugin", make))?, false)
+    PyClient::wrap_plugin(py, call(py, || run_interruptibly("ferrule-plugin", make))?)
 }
 
 #[pyfunction]
@@ -120,7 +120,7 @@ fn tpu_client(
 ) -> PyResult<Bound<'_, PyClient>> {
     let limit = count("max_inflight_computations", limit)?;
     let make = move |_: &Cancel| ferrule::tpu_client(limit, packaged);
-    PyClient::wrap(py, call(py, || run_interruptibly("ferrule-plugin", make))?, false)
+    PyClient::wrap_plugin(py, call(py, || run_interruptibly("ferrule-plugin", make))?)
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

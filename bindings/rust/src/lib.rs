@@ -21,6 +21,7 @@ pub mod distributed;
 pub mod dlpack;
 mod gpu;
 mod group;
+mod log;
 mod plugins;
 pub mod profiler;
 
@@ -39,6 +40,7 @@ pub use ferrule_cuda::{GpuAllocatorConfig, GpuAllocatorKind, GpuOptions};
 pub use ferrule_ir::{DYNAMIC, ElementType, Shape};
 pub use gpu::{connect_gpu_client, get_distributed_gpu_client, get_gpu_client};
 pub use half::{bf16, f16};
+pub use log::log_to_stderr;
 pub use num_complex::Complex;
 pub use plugins::{
     PluginOptions, TpuDevice, get_plugin_client, get_tpu_client, plugin_client, tpu_client,

@@ -20,6 +20,7 @@ use crate::buffer::{self, PluginMemory};
 use crate::compile::compile;
 use crate::connection::{Connection, Description};
 use crate::cuda::await_default_stream;
+use crate::event::is_in_callback;
 use crate::launch::PluginProgram;
 use crate::library::Plugin;
 
@@ -134,7 +135,8 @@ impl Backend for PluginBackend {
         loop {
             let mut launches = self.connection.devices[device].launches.lock();
             launches.retain(|launch| !launch.is_complete());
-            if launches.len() < self.max_inflight {
+            // A callback would be waiting for its own launch.
+            if launches.len() < self.max_inflight || is_in_callback() {
                 return Ok(());
             }
             let oldest = launches[0].clone();

@@ -187,8 +187,8 @@ unsafe extern "C" fn send(
     // SAFETY: the port is kept until the launch ends, and the chunk is ours to free.
     unsafe {
         let (port, chunk) = (&*port.cast::<Port>(), *chunk);
-        let outcome =
-            catch_panic(|| port.accept(abi::slice(chunk.data.cast(), chunk.size), is_last));
+        let (piece, mut outcome) = (abi::slice(chunk.data.cast(), chunk.size), Ok(()));
+        as_callback(|| outcome = catch_panic(|| port.accept(piece, is_last)));
         chunk.deleter.inspect(|free| free(chunk.data, chunk.deleter_arg));
         to_plugin(outcome.inspect_err(|why| port.work.fail(why.clone())), make_error)
     }

@@ -225,6 +225,24 @@ def test_pmap_and_shard_map():
     assert sorted(seen) == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize("spec", [P("x"), P(None, "y"), P(("y", "x")), P("y", "x")])
+def test_a_sharded_jit_gives_each_device_its_piece(spec):
+    mesh = Mesh(np.array(jax.devices()[::-1]).reshape(2, 2), ("x", "y"))
+    whole = np.arange(32, dtype=np.float32).reshape(8, 4)
+    sharded = jax.device_put(whole, NamedSharding(mesh, spec))
+
+    def function(a):
+        return a + 1, a.T, a.sum(0)
+
+    results = jax.jit(function)(sharded)
+    assert results[0].sharding.is_equivalent_to(sharded.sharding, 2)
+    for result, expected in zip(results, function(whole), strict=True):
+        for shard in result.addressable_shards:
+            np.testing.assert_array_equal(shard.data, expected[shard.index])
+    with pytest.raises(NotImplementedError, match="shard_map"):
+        jax.jit(lambda a: jax.debug.callback(id, a, partitioned=True))(sharded)
+
+
 def test_arrays_move_between_devices_platforms_and_memories():
     array = jnp.asarray(X)
     pinned = NamedSharding(Mesh(jax.devices()[1:2], "i"), P(), memory_kind="pinned_host")

@@ -46,6 +46,12 @@ def test_nothing_changes_for_a_user_who_does_not_ask(jobs):
     assert process.errors == ""
 
 
+def test_asking_by_name_may_be_the_first_call(jobs):
+    source = "import jax; print(jax.devices('ferrule')[0], jax.default_backend())"
+    process = run(jobs, source, JAX_PLATFORMS="", TPU_SKIP_MDS_QUERY="1")
+    assert process.finish() == ["ferrule:0 cpu"]
+
+
 def test_the_package_imports_no_jax(jobs):
     assert run(jobs, "import ferrule, sys; print('jax' in sys.modules)").finish() == ["False"]
 
@@ -65,13 +71,23 @@ def test_an_unknown_version_or_a_wrong_setting_is_named(jobs):
     assert wrong.finish(1) == [] and "FERRULE_CPU_DEVICES must be a count" in wrong.errors
 
 
-@pytest.mark.parametrize("wait", ["endless.block_until_ready()", "float(endless)"])
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "endless.block_until_ready()",
+        "float(endless)",
+        "while True: endless = step(endless)",
+        "jax.jit(lambda x: jax.debug.callback(id, x))(endless)",
+    ],
+)
 def test_ctrl_c_ends_a_wait_and_the_process_exits(jobs, wait):
     source = f"""
-        import jax
+        import jax, threading
+        step = jax.jit(lambda x: x + 1)
+        step(step(0.0))
         endless = jax.lax.while_loop(lambda x: x >= 0, lambda x: x + 1, 0.0)
         try:
-            print("waiting")
+            threading.Timer(1, print, ["waiting"]).start()
             {wait}
         except KeyboardInterrupt:
             print("interrupted")

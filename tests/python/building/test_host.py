@@ -79,6 +79,24 @@ def test_the_outfeed_receiver(caplog):
     assert caplog.text.count("AssertionError: the consumer's own fault") == 2
 
 
+def test_a_receiver_stops_while_its_program_goes_on(client):
+    seen, enough = threading.Semaphore(0), threading.Event()
+    receiver = outfeed_receiver.start(lambda *_: seen.release(), [client])
+    condition, body, main = (XlaBuilder(name) for name in ("condition", "body", "main"))
+    ops.Parameter(condition, 0, Shape("pred[]"))
+    receiver.add_outfeed(body, ops.CreateToken(body), 1, [ops.Parameter(body, 0, Shape("pred[]"))])
+    goes_on, _ = client.emit_python_callback(
+        lambda: not enough.wait(0.005), body, [], [Shape("pred[]")], has_side_effects=True
+    )
+    ops.While(condition.build(), body.build(goes_on[0]), ops.Constant(main, True))
+    (result,) = client.compile(main.build()).execute([])
+    seen.acquire()
+    receiver.stop()
+    assert not result.is_ready()
+    enough.set()
+    assert not result
+
+
 def test_a_callback_by_descriptor(client):
     descriptor, keep = client.get_emit_python_callback_descriptor(np.sort, [PAIR], [PAIR])
     builder = XlaBuilder("sort")
@@ -172,9 +190,35 @@ def test_c_functions(client, tmp_path):
     assert [*map(float, jit(program, client=client)(F32([1, 2])))] == [2, 1]
     with pytest.raises(XlaRuntimeError, match="ALREADY_EXISTS"):
         ferrule.register_custom_call_target("test_swap", library.split)
+    with pytest.raises(XlaRuntimeError, match="must have API_VERSION_ORIGINAL"):
+        version = ops.CustomCallApiVersion.API_VERSION_STATUS_RETURNING
+        ops.CustomCall(XlaBuilder("status"), "test_swap", [], PAIR, api_version=version)
     for bad in (print, 0, None):
         with pytest.raises(ValueError, match="expected a capsule"):
             ferrule.register_custom_call_target("test_bad", bad)
+
+
+def test_an_exit_lets_launches_make_their_callbacks(run_python):
+    script = """
+        client = ferrule.get_cpu_client()
+
+        @ferrule.jit
+        def report(x):
+            client.emit_python_callback(print, x.builder, [x], [])
+
+        for number in range(5):
+            report(number)
+    """
+    assert run_python(script).split() == list("01234")
+
+
+def test_a_failure_that_no_result_can_raise_is_logged(client, capfd):
+    def program(x):
+        client.emit_python_callback(lambda: {}["missing"], x.builder, [], [])
+
+    jit(program, client=client)(1)
+    calling(client, lambda x: x)(F32([1, 2])).block_until_ready()
+    assert "KeyError: 'missing'" in capfd.readouterr().err
 
 
 def test_an_exit_does_not_wait_for_what_is_pending(run_python):

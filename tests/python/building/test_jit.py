@@ -1,4 +1,6 @@
+import dataclasses
 import gc
+import pickle
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -47,6 +49,28 @@ def test_each_signature_is_traced_once(client):
     assert (len(traces), scaled.cache_size(), scaled.__name__) == (8, 8, "scale")
 
 
+def test_equal_values_that_trace_differently_are_kept_apart():
+    @dataclasses.dataclass
+    class Holder:
+        value: object = dataclasses.field(metadata={"static": True})
+
+    by_position = jit(lambda value: np.asarray(value), static_argnums=0)
+    by_field = jit(lambda holder: np.asarray(holder.value))
+    for value in 2 * [0, 0.0, -0.0, False, (1, 2), (1.0, 2), ((0.0,),), ((-0.0,),)]:
+        for found in (by_position(value), by_field(Holder(value))):
+            assert repr(listed(found)) == repr(listed(value))
+    assert by_position.cache_size() == by_field.cache_size() == 8
+
+
+def test_a_trace_may_wait_for_another_threads():
+    def scale(x, factor):
+        return x * (factor or float(pool.submit(scaled, 1.0, 3).result(60)))
+
+    scaled, pool = jit(scale, static_argnums=1), ThreadPoolExecutor(1)
+    assert float(scaled(2.0, 0)) == 6
+    pool.shutdown()
+
+
 def test_python_numbers_take_the_type_of_arrays():
     step = jit(lambda x, rate: x * (1 - rate / 2))
     assert (step(F32(4), 1).dtype, float(step(F32(4), 0.5))) == (F32, 3)
@@ -84,6 +108,7 @@ def test_it_nests_binds_and_runs_where_its_buffers_are():
     client = ferrule.get_cpu_client(num_devices=2)
     result = Model().outer(client.buffer_from_pyval(F32(2), client.devices()[1]))
     assert (float(result), result.device()) == (3, client.devices()[1])
+    assert jit(ops.Add)(Tensor(F32([1])), result).device() == client.devices()[1]
 
 
 def test_bad_calls_raise_and_are_not_cached():
@@ -94,6 +119,8 @@ def test_bad_calls_raise_and_are_not_cached():
         add(1, [])
     with pytest.raises(TypeError, match="missing 1 required"):
         add(1)
+    with pytest.raises(TypeError, match="make the argument static"):
+        jit(lambda x, count: x[:count])(F32([1, 2]), 1)
     leaked = []
     jit(leaked.append)(1)
     with pytest.raises(XlaRuntimeError, match="cannot be used in"):
@@ -147,6 +174,9 @@ def test_pmap():
     backwards = pmap(lambda x: x, devices=client.devices()[2::-1])(second)
     assert ([it.device().id for it in backwards], listed(backwards)) == ([2, 1, 0], listed(wanted))
     assert listed(pmap(lambda x: x + 1)(client.buffer_from_pyval(x[:, 0]))) == [1, 3, 5]
+
+    stored = pickle.loads(pickle.dumps(second))
+    assert (second.ndim, listed(pmap(lambda x: x, client=client)(stored))) == (2, listed(wanted))
 
     with pytest.raises(XlaRuntimeError, match="each of 5 entries, but has 4"):
         centered(np.ones(5, F32), 1.0)

@@ -1,5 +1,6 @@
 """Traces and pmap across processes."""
 
+import collections
 import contextlib
 import json
 import sys
@@ -66,3 +67,11 @@ def test_traces_merge_and_calls_are_linked(events):
         if kind == "rpc_sync":
             assert served["ts"] + served["dur"] < call["ts"] + call["dur"]
     assert matching(ph="e", name="rpc_async int")
+
+    # A viewer drops a span that ends after the one around it on its thread.
+    open_ends = collections.defaultdict(list)
+    for span in sorted(matching(ph="X"), key=lambda span: (span["ts"], -span["dur"])):
+        ends, end = open_ends[span["pid"], span["tid"]], span["ts"] + span["dur"]
+        ends[:] = [it for it in ends if it > span["ts"]]
+        assert all(end <= it for it in ends), span
+        ends.append(end)

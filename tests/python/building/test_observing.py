@@ -125,6 +125,8 @@ def test_a_trace_survives_mistakes(tmp_path):
             raise KeyError
     assert [event["name"] for event in events_of(path) if event["ph"] == "X"] == ["failing"]
     (tmp_path / "other.json").write_text("[]")
+    with pytest.raises(TypeError, match="a list of paths"):
+        profiler.merge(str(path), tmp_path / "all.json")
     with pytest.raises(ValueError, match="not a trace"):
         profiler.merge([path, tmp_path / "other.json"], tmp_path / "all.json")
 

@@ -26,6 +26,16 @@ class Key:
     pass
 
 
+class Listed:
+    """Its constructor changes what it is given, so no stand-in for a leaf comes through it."""
+
+    def __init__(self, items):
+        self.items = list(items)
+
+
+pytree.register_node(Listed, lambda node: ([node.items], "data"), lambda _, parts: Listed(*parts))
+
+
 def structure(tree):
     return pytree.flatten(tree)[1]
 
@@ -38,6 +48,16 @@ def test_a_tree_comes_apart_and_together():
     assert structure(Layer(1, "a")) == structure(Layer(2, "a")) != structure(Layer(1, "b"))
     assert pytree.flatten(Layer)[0] == [Layer]
     assert pytree.flatten([1, [2]], lambda it: it == [2])[0] == [1, [2]]
+
+
+def test_a_structure_pickles_without_making_its_nodes():
+    tree = [Listed([1]), collections.defaultdict(list, b=(), a=None), {}]
+    treedef = pytree.flatten(tree, lambda part: part == [1])[1]
+    assert pickle.loads(pickle.dumps(treedef)) == treedef
+    load, (nodes,) = treedef.__reduce__()
+    for damaged in ([], nodes[1:], nodes[:-1], [("leaf", 0, None), ("dict", 1, ())]):
+        with pytest.raises(ValueError, match="damaged"):
+            load(damaged)
 
 
 def test_bad_trees_raise():
@@ -70,6 +90,8 @@ def test_a_registered_type():
     for taken in (Box, dict):
         with pytest.raises(ValueError, match="registered already"):
             pytree.register_node(taken, print, print)
+    with pytest.raises(TypeError, match="must be functions"):
+        pytree.register_node(Key, None, None)
     with pytest.raises(ValueError, match=r"must return \(children, data\)"):
         pytree.flatten(Box(1))
     key = Key()

@@ -87,6 +87,10 @@ def emit(
     """JAX's `emit_python_callback`. The token passes by, since we run effects in their order."""
     if partitioned and result_avals:
         raise ValueError("a partitioned callback cannot return values")
+    if partitioned and internals.is_sharded_jit(ctx):
+        raise NotImplementedError(
+            "ferrule has no partitioned=True in a sharded jit; to see each shard, use shard_map"
+        )
     key = str(next(_keys))
     _callbacks[key.encode()] = entry = _Callback(callback, operand_avals, result_avals)
     internals.keep_callback(ctx, entry)

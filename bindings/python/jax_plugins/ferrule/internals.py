@@ -39,9 +39,10 @@ def register(make_client: Callable[[], Any]) -> None:
 
 def start_on_request(make_client: Callable[[], Any]) -> None:
     """Has `jax.devices("ferrule")` start the platform, though JAX has started the rest."""
-    theirs = xla_bridge._get_backend_uncached
+    # That very call may be what discovers us, and this is the next function that it looks up.
+    theirs = xla_bridge.canonicalize_platform
 
-    def get_backend(platform: Any = None) -> Any:
+    def canonicalize(platform: str) -> Any:
         if platform == PLATFORM:
             started = xla_bridge.backends()
             with xla_bridge._backend_lock:
@@ -49,7 +50,7 @@ def start_on_request(make_client: Callable[[], Any]) -> None:
                     started[PLATFORM] = make_client()
         return theirs(platform)
 
-    xla_bridge._get_backend_uncached = get_backend
+    xla_bridge.canonicalize_platform = canonicalize
 
 
 class Job(NamedTuple):
@@ -138,6 +139,14 @@ def set_sharding(ctx: Any, op: Any, sharding: Any) -> None:
     from jax._src.interpreters import mlir
 
     mlir.set_sharding(ctx.module_context, op, sharding)
+
+
+def is_sharded_jit(ctx: Any) -> bool:
+    """Whether this is a program of several devices, outside any `shard_map`."""
+    from jax._src.sharding_impls import ShardingContext
+
+    axes = ctx.module_context.axis_context
+    return isinstance(axes, ShardingContext) and axes.num_devices > 1
 
 
 def stored_type(aval: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:

@@ -7,7 +7,7 @@ use ferrule::{Client, CpuOptions};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
-use super::setup::Setup;
+use crate::blocking::Setup;
 use crate::coordination::Node;
 
 /// The processes have all joined the job, so this is only for one that is slow to follow.
@@ -24,7 +24,7 @@ pub fn node_of<'py>(
         let why = format!("distributed_client must be a DistributedRuntimeClient, not {found}");
         return Err(PyTypeError::new_err(why));
     }
-    ferrule_cli::log_to_stderr();
+    ferrule::log_to_stderr();
     let node = job.getattr("_node")?.cast_into::<Node>()?;
     let size = match num_nodes.or(job.getattr("num_nodes")?.extract()?) {
         Some(size) => size,

@@ -2,7 +2,7 @@
 
 mod devices;
 mod operand;
-pub mod setup;
+mod store;
 
 use std::time::{Duration, Instant};
 
@@ -16,9 +16,8 @@ use pyo3::prelude::*;
 
 pub use self::devices::{connect_devices, node_of};
 use self::operand::{array, arrays, parts};
-pub use self::setup::Setup;
-use self::setup::Store;
-use crate::blocking::block;
+use self::store::Store;
+use crate::blocking::{Setup, block};
 use crate::coordination::duration;
 use crate::error::{OrRaise, exception};
 use crate::held::{collect_garbage, deferring};
@@ -121,7 +120,7 @@ impl Group {
         token: Option<&str>,
         interface: Option<String>,
     ) -> PyResult<Self> {
-        ferrule_cli::log_to_stderr();
+        ferrule::log_to_stderr();
         let (py, mut options) = (timeout.py(), GroupOptions::default());
         (options.timeout, options.name, options.interface) =
             (self::timeout(timeout)?, name, interface);

@@ -9,7 +9,7 @@ use ferrule::Shape;
 use ferrule_core::sync::Mutex;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{PyDict, PyFloat, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 use rustc_hash::{FxHashMap, FxHasher};
 use smallvec::SmallVec;
@@ -18,7 +18,7 @@ use super::leaf::Leaf;
 use crate::builder::describe;
 use crate::client::PyClient;
 use crate::executable::PyExecutable;
-use crate::pytree::{Node, PyTreeDef, Structure};
+use crate::pytree::{Kind, Node, PyTreeDef, Structure};
 
 /// How many signatures a function stays compiled for.
 const CAPACITY: usize = 1024;
@@ -79,14 +79,34 @@ impl Signature<'_, '_> {
         if !is_alike {
             return Ok(false);
         }
-        // 1, 1.0 and True are equal, but do not trace alike.
+        let py = self.client.py();
         for (value, known) in self.statics.iter().zip(&entry.statics) {
-            let known = known.bind(value.py());
-            if !(value.is(known) || value.get_type().is(known.get_type()) && value.eq(known)?) {
+            let known = known.bind(py);
+            if !(value.is(known) || value.eq(known)? && traces_alike(value, known)) {
                 return Ok(false);
             }
         }
-        Ok(true)
+        Ok(self.nodes.iter().zip(&entry.nodes.0).all(|pair| match (&pair.0.kind, &pair.1.kind) {
+            (Kind::Custom { data, .. }, Kind::Custom { data: known, .. }) => {
+                traces_alike(data.bind(py), known.bind(py))
+            }
+            _ => true,
+        }))
+    }
+}
+
+/// Whether equal values make one program. 1, 1.0 and True do not, and nor do 0.0 and -0.0.
+fn traces_alike<'py>(a: &Bound<'py, PyAny>, b: &Bound<'py, PyAny>) -> bool {
+    if a.is(b) {
+        return true;
+    }
+    let is_same_type = a.get_type_ptr() == b.get_type_ptr();
+    if let (Ok(a), Ok(b)) = (a.cast::<PyTuple>(), b.cast::<PyTuple>()) {
+        return is_same_type && a.iter().zip(b.iter()).all(|(a, b)| traces_alike(&a, &b));
+    }
+    match (a.cast::<PyFloat>(), b.cast::<PyFloat>()) {
+        (Ok(a), Ok(b)) => is_same_type && a.value().to_bits() == b.value().to_bits(),
+        _ => is_same_type,
     }
 }
 
@@ -105,7 +125,7 @@ impl Cache {
             return Ok(entry);
         }
         // Threads that miss together take turns, so that only the first traces.
-        let turn = tracer.getattr("turn")?;
+        let turn = tracer.call_method1("turn_for", (digest,))?;
         turn.call_method0("acquire")?;
         let trace = || match self.find(digest, signature)? {
             Some(entry) => Ok(entry),

@@ -23,6 +23,8 @@ const COPIED: HostBufferSemantics = HostBufferSemantics::ImmutableOnlyDuringCall
 
 pub enum Leaf<'py> {
     Resident(Bound<'py, PyBuffer>),
+    /// The copy of a DLPack tensor, which has no say in where the call runs.
+    Imported(Bound<'py, PyBuffer>),
     /// A result of `pmap`, with the type of the whole.
     Sharded(Bound<'py, ShardedBuffer>, Shape),
     Host {
@@ -68,7 +70,7 @@ impl<'py> Leaf<'py> {
                 let device = client.get().client.default_device();
                 let buffer = upload(value, &device, COPIED)?;
                 guard::check(py, Route::ToDevice(&device), buffer.shape())?;
-                return Ok(Some(Self::Resident(PyBuffer::wrap(client, buffer)?)));
+                return Ok(Some(Self::Imported(PyBuffer::wrap(client, buffer)?)));
             }
         }
         let array = native_array(value)?;
@@ -86,7 +88,7 @@ impl<'py> Leaf<'py> {
     #[inline]
     pub fn shape(&self) -> &Shape {
         match self {
-            Self::Resident(buffer) => buffer.get().buffer.shape(),
+            Self::Resident(buffer) | Self::Imported(buffer) => buffer.get().buffer.shape(),
             Self::Sharded(_, shape) | Self::Host { shape, .. } => shape,
         }
     }
@@ -99,14 +101,16 @@ impl<'py> Leaf<'py> {
     pub fn buffer(&self) -> Option<&Buffer> {
         match self {
             Self::Resident(buffer) => Some(&buffer.get().buffer),
-            Self::Sharded(..) | Self::Host { .. } => None,
+            Self::Imported(_) | Self::Sharded(..) | Self::Host { .. } => None,
         }
     }
 
     #[inline]
     pub fn whole_on(&self, device: &Device) -> PyResult<Cow<'_, Buffer>> {
         match self {
-            Self::Resident(buffer) => moved(buffer.py(), &buffer.get().buffer, device),
+            Self::Resident(buffer) | Self::Imported(buffer) => {
+                moved(buffer.py(), &buffer.get().buffer, device)
+            }
             Self::Sharded(sharded, _) => sent(&sharded.get().gather(sharded.py())?, device),
             Self::Host { array, .. } => sent(array, device),
         }
@@ -118,7 +122,7 @@ impl<'py> Leaf<'py> {
             Self::Sharded(sharded, _) => {
                 return moved(sharded.py(), &sharded.get().shards[index].get().buffer, device);
             }
-            Self::Resident(buffer) => buffer.get().fetch(buffer.py())?,
+            Self::Resident(buffer) | Self::Imported(buffer) => buffer.get().fetch(buffer.py())?,
             Self::Host { array, .. } => array.clone().into_any(),
         };
         sent(&array.get_item((index, array.py().Ellipsis()))?, device)

@@ -4,7 +4,7 @@ mod cache;
 mod leaf;
 mod sharded;
 
-use ferrule::{Buffer, Device};
+use ferrule::{Buffer, Code, Device, Execution};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
@@ -196,11 +196,26 @@ fn run<'py>(
     let placed = leaves.iter().map(|leaf| leaf.whole_on(device));
     let placed = placed.collect::<PyResult<SmallVec<[_; 4]>>>()?;
     let arguments: SmallVec<[&Buffer; 4]> = placed.iter().map(|buffer| &**buffer).collect();
-    let execution =
-        call(py, || entry.executable.get().executable.execute_on(&arguments, Some(device)))?;
+    let execution = call(py, || {
+        entry.executable.get().launching(py, |it| it.execute_on(&arguments, Some(device)))
+    })?;
+    launched(entry, &execution);
     let traceback = traceback::capture(py)?;
     let wrap = |buffer| Ok(PyBuffer::wrap_traced(client, buffer, traceback.as_ref())?.into_any());
     entry.results.get().0.fill(py, execution.results.into_iter().map(wrap))
+}
+
+/// With no result to raise it, a failure would go unseen, so it is logged.
+#[inline]
+fn launched(entry: &Entry, execution: &Execution) {
+    entry.executable.get().launched(&execution.token);
+    if execution.results.is_empty() {
+        execution.token.event().on_complete(|outcome| {
+            if let Some(error) = outcome.err().filter(|error| error.code() != Code::Cancelled) {
+                tracing::error!("a compiled function that has no results failed: {error}");
+            }
+        });
+    }
 }
 
 fn run_mapped<'py>(
@@ -221,11 +236,13 @@ fn run_mapped<'py>(
     let arguments: Vec<Vec<&Buffer>> =
         placed.iter().map(|row| row.iter().map(|buffer| &**buffer).collect()).collect();
     let arguments: Vec<_> = arguments.iter().map(Vec::as_slice).collect();
-    let executions = call(py, || executable.execute_sharded(&arguments))?;
+    let executions =
+        call(py, || entry.executable.get().launching(py, |it| it.execute_sharded(&arguments)))?;
+    executions.iter().for_each(|execution| launched(entry, execution));
 
     let traceback = traceback::capture(py)?;
     let result = |(position, &is_mapped): (usize, &bool)| {
-        let shard = |execution: &ferrule::Execution| {
+        let shard = |execution: &Execution| {
             PyBuffer::wrap_traced(client, execution.results[position].clone(), traceback.as_ref())
         };
         if !is_mapped {

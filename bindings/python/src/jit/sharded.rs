@@ -43,6 +43,12 @@ impl ShardedBuffer {
         dtype_of(py, self.whole().element())
     }
 
+    /// The number of axes, with that of the devices.
+    #[getter]
+    fn ndim(&self) -> usize {
+        self.whole().rank()
+    }
+
     /// Each device's `Buffer`.
     #[getter]
     fn device_buffers(&self, py: Python<'_>) -> Vec<Py<PyBuffer>> {
@@ -87,6 +93,14 @@ impl ShardedBuffer {
             return Err(PyValueError::new_err("the shards can be joined only by a copy"));
         }
         py.import("numpy")?.call_method1("asarray", (self.gather(py)?, dtype))
+    }
+
+    /// It comes back as one `Buffer`, which `pmap` splits again.
+    fn __reduce__<'py>(
+        &self,
+        py: Python<'py>,
+    ) -> PyResult<(Bound<'py, PyAny>, (Bound<'py, PyAny>,))> {
+        Ok((py.import("ferrule._native")?.getattr("_unpickle_buffer")?, (self.gather(py)?,)))
     }
 
     fn __repr__(&self) -> String {

@@ -4,10 +4,11 @@ use std::hash::BuildHasher;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyList;
 use pyo3::{PyTraverseError, PyVisit};
 use rustc_hash::FxBuildHasher;
 
-use super::{Node, open};
+use super::{Node, open, pickling};
 
 /// The nodes of a tree, each after its children.
 #[derive(Hash)]
@@ -83,6 +84,11 @@ impl PyTreeDef {
     /// Return the tree that has this structure and these leaves.
     fn unflatten<'py>(&self, leaves: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         let (py, wanted) = (leaves.py(), self.num_leaves());
+        if let Ok(list) = leaves.cast_exact::<PyList>()
+            && list.len() == wanted
+        {
+            return self.0.fill(py, (0..wanted).map(|at| list.get_item(at)));
+        }
         let leaves = leaves.try_iter()?.take(wanted + 1).collect::<PyResult<Vec<_>>>()?;
         if leaves.len() != wanted {
             let fault = if leaves.len() < wanted { "few" } else { "many" };
@@ -160,9 +166,9 @@ impl PyTreeDef {
         &self,
         py: Python<'py>,
     ) -> PyResult<(Bound<'py, PyAny>, (Bound<'py, PyAny>,))> {
-        let zero = 0_i32.into_pyobject(py)?.into_any();
-        let example = self.0.fill(py, std::iter::repeat(zero).map(Ok))?;
-        Ok((py.import("ferrule.pytree")?.getattr("_structure")?, (example,)))
+        let nodes = self.0.0.iter().map(|node| pickling::stored(py, node));
+        let nodes = PyList::new(py, nodes.collect::<PyResult<Vec<_>>>()?)?.into_any();
+        Ok((py.import("ferrule._native")?.getattr("_unpickle_tree")?, (nodes,)))
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

@@ -2,8 +2,9 @@
 
 mod def;
 mod node;
+mod pickling;
 
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyList, PyTuple, PyType};
@@ -30,6 +31,9 @@ fn register_node(
     from_iterable: &Bound<'_, PyAny>,
 ) -> PyResult<()> {
     let py = r#type.py();
+    if !(to_iterable.is_callable() && from_iterable.is_callable()) {
+        return Err(PyTypeError::new_err("to_iterable and from_iterable must be functions"));
+    }
     let own = [py.get_type::<PyTuple>(), py.get_type::<PyList>(), py.get_type::<PyDict>()];
     let mut own = own.into_iter().chain([py.None().bind(py).get_type(), py.get_type::<PyBuffer>()]);
     if own.any(|each| each.is(r#type)) || registry(py).contains(r#type)? {
@@ -114,6 +118,8 @@ impl Drop for Level {
 /// As many values as their node's arity, whatever the user's code does meanwhile.
 enum Children<'py> {
     Tuple(Bound<'py, PyTuple>),
+    /// A list, and the length that it had.
+    List(Bound<'py, PyList>, usize),
     /// A dict, and our own list of its keys.
     Dict(Bound<'py, PyDict>, Bound<'py, PyList>),
 }
@@ -125,6 +131,7 @@ impl<'py> Children<'py> {
     ) -> PyResult<()> {
         match self {
             Self::Tuple(children) => children.into_iter().try_for_each(visit),
+            Self::List(list, length) => (0..length).try_for_each(|at| visit(list.get_item(at)?)),
             Self::Dict(dict, keys) => {
                 keys.into_iter().try_for_each(|key| visit(dict.as_any().get_item(key)?))
             }
@@ -140,15 +147,19 @@ fn open<'py>(tree: &Bound<'py, PyAny>) -> PyResult<Option<(Node, Children<'py>)>
     } else if let Ok(tuple) = tree.cast_exact::<PyTuple>() {
         (Kind::Tuple, tuple.clone())
     } else if let Ok(list) = tree.cast_exact::<PyList>() {
-        (Kind::List, list.to_tuple())
+        let arity = list.len();
+        return Ok(Some((Node { arity, kind: Kind::List }, Children::List(list.clone(), arity))));
     } else if let Ok(dict) = tree.cast_exact::<PyDict>() {
         let keys = dict.keys();
-        keys.sort().map_err(|cause| {
-            let error = PyValueError::new_err("the keys of a dict in a tree must be sortable");
-            error.set_cause(py, Some(cause));
-            error
-        })?;
-        let node = Node { arity: keys.len(), kind: Kind::Dict(keys.clone().unbind()) };
+        let arity = keys.len();
+        if arity > 1 {
+            keys.sort().map_err(|cause| {
+                let error = PyValueError::new_err("the keys of a dict in a tree must be sortable");
+                error.set_cause(py, Some(cause));
+                error
+            })?;
+        }
+        let node = Node { arity, kind: Kind::Dict(keys.clone().unbind()) };
         return Ok(Some((node, Children::Dict(dict.clone(), keys))));
     } else if tree.is_none() {
         (Kind::None, PyTuple::empty(py))
@@ -187,6 +198,7 @@ fn rule_for<'py>(class: &Bound<'py, PyType>) -> PyResult<Option<Bound<'py, PyTup
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<PyTreeDef>()?;
+    module.add_function(wrap_pyfunction!(pickling::unpickle_tree, module)?)?;
     module.add_function(wrap_pyfunction!(flatten, module)?)?;
     module.add_function(wrap_pyfunction!(register_node, module)?)
 }

@@ -18,11 +18,10 @@ use pyo3::types::PyString;
 
 use self::payload::{Name, RpcBlob, RpcCall, RpcReference, cell_of, outgoing};
 use self::tasks::GilWaits;
-use crate::blocking::{block, call_copying};
+use crate::blocking::{Setup, block, call_copying};
 use crate::client::{self, PyClient};
 use crate::coordination::duration;
 use crate::error::OrRaise;
-use crate::group::setup::Setup;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(default_client, module)?)?;
@@ -100,7 +99,7 @@ impl RpcAgent {
         token: Option<&str>,
         interface: Option<&str>,
     ) -> PyResult<Self> {
-        ferrule_cli::log_to_stderr();
+        ferrule::log_to_stderr();
         let (name, rank, group_size) = identity;
         let rendezvous = match place {
             Place::Host(host, port) => Rendezvous::Host(host, port),

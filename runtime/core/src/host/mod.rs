@@ -17,6 +17,6 @@ pub use feed::{Feed, check_infeed};
 pub use program::{
     Alias, Effects, Frame, HostCompiler, HostProgram, ProgramInfo, Tensor, TensorMut,
 };
-pub use queue::{Open, Queue};
+pub use queue::{Open, Queue, admitting_if_interrupted};
 
 pub use crate::callbacks::CustomCallTarget;

@@ -57,6 +57,23 @@ thread_local! {
     static RUNNING: Cell<*const Shared> = const { Cell::new(ptr::null()) };
     /// For what this thread's callbacks ask for, which must not stand behind their own launch.
     static NESTED: Nested = Nested(Queue::new("ferrule-nested"));
+    static ADMISSION: Cell<Admission> = const { Cell::new(Admission::InTurn) };
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Admission {
+    InTurn,
+    InTurnUnlessInterrupted,
+    AtOnce,
+}
+
+/// Runs `work`, whose launches go past the limit rather than fail if their wait for room is
+/// interrupted. This is for a caller that can report an interruption only after a call that succeeds.
+pub fn admitting_if_interrupted<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let outer = ADMISSION.replace(Admission::InTurnUnlessInterrupted);
+    let outcome = catch_panic(work);
+    ADMISSION.set(outer);
+    outcome
 }
 
 struct Nested(Queue);
@@ -88,10 +105,17 @@ impl Queue {
     /// Waits until there is room for another job.
     #[inline]
     pub fn admit(&self) -> Result<()> {
-        while self.0.length.load(Ordering::Relaxed) >= IN_FLIGHT && !in_callback() {
+        while self.0.length.load(Ordering::Relaxed) >= IN_FLIGHT
+            && !in_callback()
+            && ADMISSION.get() != Admission::AtOnce
+        {
             let oldest = self.0.state.lock().jobs.front().map(|job| job.done.clone());
             // Its outcome is for its own waiters.
-            let _outcome = oldest.unwrap_or_default().settle()?;
+            match oldest.unwrap_or_default().settle() {
+                Ok(_outcome) => {}
+                Err(cause) if ADMISSION.get() == Admission::InTurn => return Err(cause),
+                Err(_) => ADMISSION.set(Admission::AtOnce),
+            }
         }
         Ok(())
     }

@@ -9,12 +9,13 @@ use tracing::level_filters::LevelFilter;
 use tracing::{Event, Metadata, Subscriber, span};
 
 /// Starts to print the log. Warnings and errors are printed unless `FERRULE_LOG` says otherwise.
+#[doc(hidden)]
 pub fn log_to_stderr() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         let asked = std::env::var("FERRULE_LOG").ok().filter(|text| !text.is_empty());
         let level = asked.as_deref().map_or(Ok(LevelFilter::WARN), str::parse);
-        // A program that embeds the command may have a subscriber of its own.
+        // A program that embeds Ferrule may have a subscriber of its own.
         let logger = Stderr(*level.as_ref().unwrap_or(&LevelFilter::WARN));
         let _ = tracing::subscriber::set_global_default(logger);
         if level.is_err() {
