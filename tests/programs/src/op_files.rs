@@ -24,31 +24,45 @@ use crate::{Backend, Tolerance, compare};
 /// How far a result may be from one given after `~=`.
 pub const ULPS: u64 = 8;
 
-/// Runs every file on every back end.
-///
-/// # Panics
-/// With a list of the failures, if there are any.
-pub fn check(backends: &[Backend]) {
+/// One program of a file, with `$T` filled in.
+pub struct Program {
+    /// Its file, line and type.
+    pub place: String,
+    /// The program with its comments.
+    pub text: String,
+}
+
+/// The programs of every file.
+pub fn programs() -> Vec<Program> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("ops");
-    let (mut failures, mut programs) = (Vec::new(), 0);
+    let mut programs = Vec::new();
     for entry in fs::read_dir(folder).expect("the folder is part of this crate") {
         let path = entry.expect("the folder can be listed").path();
         let (text, mut line) = (fs::read_to_string(&path).expect("op files are text"), 1);
         for program in text.split("// -----\n") {
             let types = program.lines().find_map(|line| line.strip_prefix("// types: "));
-            for name in types.unwrap_or_default().split(' ') {
-                let found = failures_of(&program.replace("$T", name), backends);
-                let found = found.unwrap_or_else(|unreadable| vec![unreadable]);
-                failures.extend(
-                    found.iter().map(|why| format!("{}:{line} {name}: {why}", path.display())),
-                );
-                programs += 1;
-            }
+            programs.extend(types.unwrap_or_default().split(' ').map(|name| Program {
+                place: format!("{}:{line} {name}", path.display()),
+                text: program.replace("$T", name),
+            }));
             line += program.lines().count() + 1;
         }
     }
+    programs
+}
+
+/// Runs every file on every back end.
+///
+/// # Panics
+/// With a list of the failures, if there are any.
+pub fn check(backends: &[Backend]) {
+    let (programs, mut failures) = (programs(), Vec::new());
+    for Program { place, text } in &programs {
+        let found = failures_of(text, backends).unwrap_or_else(|unreadable| vec![unreadable]);
+        failures.extend(found.iter().map(|why| format!("{place}: {why}")));
+    }
     assert!(
-        programs > 0 && failures.is_empty(),
+        !programs.is_empty() && failures.is_empty(),
         "{} failures\n{}",
         failures.len(),
         failures.join("\n")
