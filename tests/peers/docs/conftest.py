@@ -1,0 +1,1 @@
+from jobs import jobs as jobs
