@@ -6,7 +6,12 @@ SOURCES := pyproject.toml Cargo.toml Cargo.lock \
 	$(shell find bindings distributed proto runtime -type f \
 		! -name '*.so' ! -path '*/__pycache__/*' ! -path '*/tests/*')
 
-.PHONY: demo wheel test test-rust test-python test-peers gpu-kit test-gpu bench lint clean
+ORDERINGS := --manifest-path tests/orderings/Cargo.toml
+FUZZED := text bytecode executable journal transport rpc npy
+FUZZ_SECONDS ?= 600
+
+.PHONY: demo wheel test test-rust test-python test-nvrtc test-peers gpu-kit test-gpu test-install \
+	fuzz fuzzer soak valgrind orderings bench lint clean
 .DELETE_ON_ERROR:
 
 demo: .venv/.ferrule
@@ -14,7 +19,7 @@ demo: .venv/.ferrule
 
 wheel: dist/.built
 
-test: test-rust test-python
+test: test-rust orderings test-python
 
 test-rust:
 	cargo test --locked --workspace --exclude ferrule-python --no-fail-fast
@@ -23,7 +28,6 @@ test-python: .venv/.ferrule .venv/.requirements
 	.venv/bin/python -m pytest tests/python
 
 # Real NVRTC compiles the kernels that `test` and `test-peers` have generated. It needs no GPU.
-.PHONY: test-nvrtc
 test-nvrtc: .venv-peers/.requirements
 	FERRULE_CUDA_PATH=$$(echo $(CURDIR)/.venv-peers/lib/*/site-packages/nvidia/cu13/lib) \
 		cargo test --locked --workspace --exclude ferrule-python --test nvrtc -- --nocapture
@@ -41,6 +45,32 @@ gpu-kit: dist/.built
 test-gpu: gpu-kit .venv-gpu/.ferrule .venv-gpu/.requirements
 	.venv-gpu/bin/python tests/gpu/run.py
 
+# Builds twice more, and installs on each Python in PYTHONS.
+PYTHONS ?= python3.11 python3.12 python3.13
+test-install: dist/.built .venv/.requirements
+	FERRULE_TEST_PYTHONS='$(PYTHONS)' .venv/bin/python -m pytest tests/install
+
+fuzz: $(FUZZED:%=fuzz-%)
+
+fuzz-%: fuzzer
+	mkdir -p target/fuzz/$*
+	FERRULE_FUZZ=$* FERRULE_CORPUS=target/fuzz/$* target/release/fuzzer target/fuzz/$* \
+		-max_total_time=$(FUZZ_SECONDS) -max_len=16384 -timeout=30 -rss_limit_mb=2048 \
+		-artifact_prefix=target/fuzz/$*-
+
+fuzzer:
+	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/tests/fuzz/instrument \
+		cargo build --locked --release --workspace --bin fuzzer
+
+soak: .venv/.ferrule .venv/.requirements
+	.venv/bin/python -m pytest -s tests/soak
+
+valgrind: .venv/.ferrule .venv/.requirements
+	.venv/bin/python tests/soak/memcheck.py
+
+orderings:
+	cargo test --locked $(ORDERINGS) --target-dir target/orderings
+
 # Rewrites the CPU figures in docs/performance.md. Run it with nothing else going.
 bench: .venv-peers/.ferrule .venv-peers/.requirements
 	.venv-peers/bin/python benchmarks/cpu/report.py
@@ -49,13 +79,18 @@ lint: .venv/.requirements
 	cargo fmt --all --check
 	PYO3_PYTHON=$(CURDIR)/.venv/bin/python \
 		cargo clippy --locked --workspace --all-targets -- -D warnings
+	PYO3_PYTHON=$(CURDIR)/.venv/bin/python RUSTDOCFLAGS='-D warnings' \
+		cargo doc --locked --workspace --no-deps
+	cargo fmt --all --check $(ORDERINGS)
+	cargo clippy --locked $(ORDERINGS) --target-dir target/orderings --workspace --all-targets \
+		-- -D warnings
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
 	.venv/bin/mypy
 
 clean:
 	cargo clean
-	rm -rf .venv .venv-peers .venv-gpu .venv-py312 .venv-aarch64 dist
+	rm -rf .venv .venv-peers .venv-gpu .venv-py312 .venv-aarch64 .venv-tools dist
 
 .venv/.created .venv-peers/.created .venv-gpu/.created: %/.created:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
