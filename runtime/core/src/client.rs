@@ -229,7 +229,7 @@ impl Client {
         program: impl AsRef<[u8]>,
         options: &CompileOptions,
     ) -> Result<Executable> {
-        Executable::compile(self, Source::from_bytes(program.as_ref()), options)
+        Executable::compile(self, Source::from_bytes(program.as_ref())?, options)
     }
 
     /// Like [`compile`](Self::compile), for a program that is in memory.

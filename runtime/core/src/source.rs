@@ -14,8 +14,9 @@ pub struct Source {
 
 impl Source {
     /// A program that is yet to be read.
-    pub fn from_bytes(bytes: &[u8]) -> Self {
-        Self { bytes: bytes.into(), module: OnceLock::new() }
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        ferrule_ir::check_size(bytes)?;
+        Ok(Self { bytes: bytes.into(), module: OnceLock::new() })
     }
 
     pub(crate) fn from_module(module: Verified) -> Self {

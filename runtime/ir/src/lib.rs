@@ -30,6 +30,6 @@ pub use module::{
     Annotations, Donation, Function, FunctionId, Module, Op, Region, ValueId, Values,
 };
 pub use op::OpKind;
-pub use read::{OLDEST_STABLEHLO_VERSION, STABLEHLO_VERSION, parse};
+pub use read::{OLDEST_STABLEHLO_VERSION, STABLEHLO_VERSION, check_size, parse};
 pub use shape::{DYNAMIC, Dims, Shape, Type, Types};
 pub use verify::{Verified, verify};

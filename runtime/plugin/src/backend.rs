@@ -82,7 +82,7 @@ impl PluginBackend {
                 let text =
                     format!("func.func @main(%x: {shape}) -> {shape} {{ return %x : {shape} }}");
                 let (source, options) =
-                    (Source::from_bytes(text.as_bytes()), CompileOptions::default());
+                    (Source::from_bytes(text.as_bytes())?, CompileOptions::default());
                 let copier = Arc::new(compile(&self.connection, 0, &source, &options)?);
                 let mut copiers = self.copiers.lock();
                 if copiers.len() == COPIERS {

@@ -9,7 +9,8 @@ use crate::limits::MAX_TEXT_BYTES;
 pub(super) const HOW_TO_EXPORT: &str = "export StableHLO text with \
     `jax.jit(f).lower(*args).as_text()` or `jax.export.export(jax.jit(f))(*args).mlir_module()`";
 
-pub(super) fn check_size(source: &[u8]) -> Result<()> {
+/// Refuses a program that is too long to read, without looking at its bytes.
+pub fn check_size(source: &[u8]) -> Result<()> {
     if source.len() > MAX_TEXT_BYTES {
         return Err(Diagnostic::too_large(format!(
             "the program's {} bytes are past the limit of 2 GiB; pass large constants as arguments",

@@ -34,6 +34,7 @@ use self::assembly::Assembly;
 use self::attribute::{Attribute, Attributes};
 pub use self::bytecode::{OLDEST_STABLEHLO_VERSION, STABLEHLO_VERSION};
 use self::cursor::Cursor;
+pub use self::decode::check_size;
 use self::region::Scope;
 use crate::diagnostic::{Result, bail};
 use crate::limits::{MAX_NESTING, too_deep};
@@ -42,7 +43,7 @@ use crate::{Builder, Module, Region, Shape, Type, Types, Values};
 /// Reads a program from a portable artifact, or from text in UTF-8, UTF-16 or UTF-32. It still has
 /// to pass [`crate::verify`].
 pub fn parse(source: &[u8]) -> Result<Module> {
-    decode::check_size(source)?;
+    check_size(source)?;
     if source.starts_with(bytecode::MAGIC) {
         return bytecode::parse(source);
     }
