@@ -212,7 +212,7 @@ fn launched(entry: &Entry, execution: &Execution) {
     if execution.results.is_empty() {
         execution.token.event().on_complete(|outcome| {
             if let Some(error) = outcome.err().filter(|error| error.code() != Code::Cancelled) {
-                tracing::error!("a compiled function that has no results failed: {error}");
+                tracing::error!(target: "ferrule", "a compiled function that has no results failed: {error}");
             }
         });
     }
