@@ -75,6 +75,11 @@ impl Collectives {
         self.peers_where(|_, transfer| transfer.is_unheard)
     }
 
+    /// Whether all have been heard, and some pair disagrees on a length. No rank can then finish.
+    pub(crate) fn is_unbalanced(&self) -> bool {
+        self.started.is_some() && self.balance != 0 && self.absent().is_empty()
+    }
+
     /// The ranks that the running collective waits for.
     pub(crate) fn awaited(&self) -> Vec<usize> {
         let absent = self.absent();

@@ -148,9 +148,10 @@ impl Engine {
             return Err(error.into());
         }
         // No rank can have finished a collective that another is this late in starting.
+        let is_late = collective.is_some_and(|(start, ..)| now > start + Duration::from_secs(1))
+            && !self.collectives.absent().is_empty();
         if let Some(rank) = self.health.vanished()
-            && collective.is_some_and(|(start, ..)| now > start + Duration::from_secs(1))
-            && !self.collectives.absent().is_empty()
+            && (is_late || self.collectives.is_unbalanced())
         {
             return Err(Fault::Lost(rank));
         }

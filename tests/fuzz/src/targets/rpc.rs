@@ -64,7 +64,7 @@ fn serve(agent: &Agent) {
 /// Sends the bytes, and tells whether the seeds' request was answered before the worker went quiet.
 fn speak(mut link: Link, bytes: &[u8], is_patient: bool) -> bool {
     _ = link.send(&[], bytes);
-    let (mut heard, mut chunk, start) = (Vec::new(), [0; 4096], Instant::now());
+    let (mut heard, mut chunk, start) = (Vec::<u8>::new(), [0; 4096], Instant::now());
     let mut is_answered = false;
     while start.elapsed() < if is_patient && !is_answered { LIMIT } else { LINGER } {
         match link.receive(&mut chunk) {

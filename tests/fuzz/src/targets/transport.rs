@@ -54,7 +54,9 @@ pub fn run(input: &[u8]) -> bool {
     std::thread::scope(|scope| {
         scope.spawn(|| rogue(store, settings, &damage, linger));
         let outcome = exchange(store, settings.clone());
-        assert!(!outcome.as_ref().is_err_and(|it| it.message().contains("waited 20s")), "it hung");
+        if let Err(error) = &outcome {
+            assert!(!error.message().contains("waited 20s"), "{error}");
+        }
         accepted(outcome).is_some()
     })
 }
@@ -92,7 +94,7 @@ fn rogue(store: &Store, settings: &Settings, damage: &Damage<'_>, linger: Durati
                 let at = at.checked_sub(damage.start).filter(|_| lane == damage.lane);
                 at.and_then(|at| damage.mask.get(at)).copied().unwrap_or(0)
             };
-            while let count @ 1.. = match echo(&mut links[lane], *position, mask) {
+            while let count @ 1.. = match echo(&mut links[lane], (lane, *position), mask) {
                 Ok(count) => count,
                 Err(Closed) => return,
             } {
@@ -103,9 +105,18 @@ fn rogue(store: &Store, settings: &Settings, damage: &Damage<'_>, linger: Durati
     }
 }
 
-fn echo(link: &mut Link, position: usize, mask: impl Fn(usize) -> u8) -> Result<usize, Closed> {
+fn echo(
+    link: &mut Link,
+    (lane, position): (usize, usize),
+    mask: impl Fn(usize) -> u8,
+) -> Result<usize, Closed> {
     let mut bytes = [0; 4096];
     let count = link.receive(&mut bytes)?;
+    if (lane, position) == (0, 0) {
+        // A group starts with an all-gather, and the balances in its headers must cancel.
+        let balance = &mut bytes.as_chunks_mut().0[6];
+        *balance = u64::from_le_bytes(*balance).wrapping_neg().to_le_bytes();
+    }
     (position..).zip(&mut bytes[..count]).for_each(|(at, byte)| *byte ^= mask(at));
     // Less is ever under way than a link holds.
     link.send(&[], &bytes[..count]).map(|_| count)
