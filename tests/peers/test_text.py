@@ -280,12 +280,16 @@ def test_other_exports_are_named(export, message, x):
 def test_the_demo_step_is_the_one_that_its_script_exports():
     script = runpy.run_path(str(ROOT / "examples" / "demo" / "export_step.py"))
     random = np.random.default_rng(0)
-    state = random.uniform(0, 1, (4, script["NUM_PARAMETERS"])).astype(np.float32)
-    points = random.standard_normal((script["BATCH"], 2), np.float32)
-    arguments = [*state, points, random.integers(5, size=script["BATCH"], dtype=np.int32)]
+    state = random.uniform(0, 1, (3, script["NUM_PARAMETERS"])).astype(np.float32)
+    batches = script["WORKERS"], script["BATCH"]
+    points = random.standard_normal((*batches, 2), np.float32)
+    labels = random.integers(5, size=batches, dtype=np.int32)
 
-    client = ferrule.get_cpu_client()
+    client = ferrule.get_cpu_client(num_devices=script["WORKERS"])
     executable = client.compile(Path(ferrule.__file__).parent / "demo" / "step.mlir")
-    results = executable.execute([client.buffer_from_pyval(array) for array in arguments])
-    for result, expected in zip(results, jax.jit(script["step"])(*arguments), strict=True):
-        np.testing.assert_allclose(result, expected, rtol=1e-3, atol=1e-3)
+    arguments = [*np.stack([state] * script["WORKERS"], axis=1), points, labels]
+    shards = [[*map(client.buffer_from_pyval, it, client.devices())] for it in arguments]
+    results = executable.execute_sharded_on_local_devices(shards)
+    expected = jax.vmap(script["step"], axis_name="workers")(*arguments)
+    for result, wanted in zip(results, expected, strict=True):
+        np.testing.assert_allclose([it.to_py() for it in result], wanted, rtol=1e-3, atol=1e-3)

@@ -61,7 +61,7 @@ def test_what_neither_can_read_is_an_error(program):
 @pytest.mark.parametrize(("name", "dtype"), programs.ALL_TYPES.items())
 def test_each_element_type_comes_back_or_is_refused(name, dtype):
     array, tensor = np.arange(-3, 4).astype(dtype), f"tensor<7x{name}>"
-    if name.startswith("f6"):
+    if name.startswith("f6E"):
         with pytest.raises(ferrule.XlaRuntimeError, match=rf"UNIMPLEMENTED: {name} needs.*0\.114"):
             XLA.buffer_from_pyval(array)
     else:

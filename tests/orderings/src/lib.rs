@@ -1,5 +1,7 @@
 //! The product's own files, compiled against a `std` whose atomics and locks are loom's.
 
+// The unit tests within those files belong to their own crates.
+#![cfg(not(test))]
 #![forbid(unsafe_code)]
 
 #[path = "../../../distributed/transport/src/cursor.rs"]

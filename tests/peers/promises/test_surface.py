@@ -2,7 +2,7 @@
 
 A line of surface.txt may gain an optional parameter, and no more. To record what is new:
 
-    python tests/python/promises/surface.py > tests/python/promises/surface.txt
+    python tests/peers/promises/surface.py > tests/peers/promises/surface.txt
 """
 
 import subprocess

@@ -74,7 +74,7 @@ def test_the_root_is_the_last_op_unless_given(client):
         (lambda b, x, i: ops.Call(b, b.build(), [i, x]), "call: the parameters of"),
         (lambda b, x, i: ops.Reduce(b, [x], [0], b.build(), [0]), "reduce: the body's parameters"),
         (lambda b, x, i: ops.QR(i, True), "qr: expected f32, f64 or a complex type"),
-        (lambda b, x, i: ops.SVD(x[0]), "svd: expected matrices"),
+        (lambda b, x, i: ops.SVD(x[0]), "svd_full: expected matrices"),
         (lambda b, x, i: ops.Eigh(x), "expected square matrices"),
         (lambda b, x, i: ops.ApproxTopK(b, [x], [0], 4, 1, b.build()), "size 3 has no top 4"),
         (lambda b, x, i: ops.AllGather(x, 0, 3, [[0, 1]]), "all_gather: the result must be"),

@@ -59,7 +59,7 @@ class Agent:
             self.native.close()
             raise ValueError(f"device maps name workers that are not in the group: {unknown}")
 
-    def find(self, to: To) -> int:
+    def _find(self, to: To) -> int:
         if isinstance(to, str):
             return self.native.find(to)
         if isinstance(to, WorkerInfo):
@@ -68,23 +68,23 @@ class Agent:
             return self.native.find(operator.index(to))
         raise ValueError(f"a worker is named by a str, a rank or a WorkerInfo, not by {to!r}")
 
-    def describe(self, worker: int) -> WorkerInfo:
+    def _describe(self, worker: int) -> WorkerInfo:
         return WorkerInfo(*self.native.member(worker)[1:])
 
     def get_worker_info(self, worker: To | None = None) -> WorkerInfo:
         """Who a worker is; by default this one."""
         if worker is None:
             return self.info
-        found = self.find(worker)
+        found = self._find(worker)
         if not self.is_static_group:
             self.native.check_present(found)
-        return self.describe(found)
+        return self._describe(found)
 
     def get_worker_infos(self) -> list[WorkerInfo]:
         """The workers by rank. A static group lists its dead too."""
         return [WorkerInfo(name, rank) for _, name, rank in self.native.members()]
 
-    def pack_call(
+    def _pack_call(
         self, to: int, func: Callable[..., Any], args: Any, kwargs: Any
     ) -> tuple[list[object], list[_native.RpcReference]]:
         if not callable(func):
@@ -107,39 +107,39 @@ class Agent:
             back = {target: source for source, target in there.items()}
         return pack(self.native, to, (func, args, kwargs, autograd, back), context, there)
 
-    def limit(self, timeout: float | None) -> float:
+    def _limit(self, timeout: float | None) -> float:
         return self.timeout if timeout == UNSET_RPC_TIMEOUT or timeout is None else timeout
 
-    def start(
+    def _start(
         self, to: int, func: Any, args: Any, kwargs: Any, timeout: float, listener: object = None
     ) -> _native.RpcCall:
-        parts, references = self.pack_call(to, func, args, kwargs)
-        return self.native.call(to, parts, references, self.limit(timeout), listener)
+        parts, references = self._pack_call(to, func, args, kwargs)
+        return self.native.call(to, parts, references, self._limit(timeout), listener)
 
-    def call(
+    def _call(
         self, to: int, func: Any, args: Any, kwargs: Any = None, timeout: float = UNSET_RPC_TIMEOUT
     ) -> Any:
         if _tracing.wanted(func):
-            return _tracing.traced("rpc_sync", self.call, self, to, func, args, kwargs, timeout)
-        call = self.start(to, func, args, kwargs, timeout)
+            return _tracing.traced("rpc_sync", self._call, self, to, func, args, kwargs, timeout)
+        call = self._start(to, func, args, kwargs, timeout)
         self.native.wait(call)
         result = unpack(*call.take_reply())
         if type(result) is Failure:
             raise result.exception()
         return result
 
-    def call_async(
+    def _call_async(
         self, to: int, func: Any, args: Any, kwargs: Any = None, timeout: float = UNSET_RPC_TIMEOUT
     ) -> Future[Any]:
         if _tracing.wanted(func):
             return _tracing.traced(
-                "rpc_async", self.call_async, self, to, func, args, kwargs, timeout
+                "rpc_async", self._call_async, self, to, func, args, kwargs, timeout
             )
         future = future_class()()
-        future._call = self.native, self.start(to, func, args, kwargs, timeout, future)
+        future._call = self.native, self._start(to, func, args, kwargs, timeout, future)
         return future
 
-    def start_thread(self) -> None:
+    def _start_thread(self) -> None:
         thread = threading.Thread(target=self._work, name="ferrule-rpc", daemon=True)
         thread.start()
         self._threads.add(thread)
@@ -151,7 +151,7 @@ class Agent:
         while task := self.native.next_task():
             if task[0]:
                 try:
-                    self.start_thread()
+                    self._start_thread()
                 except RuntimeError:
                     self.native.lose_thread()
                     _state.log.exception("cannot start another thread for calls")
@@ -189,19 +189,19 @@ class Agent:
 
     def join(self, shutdown: bool = False, timeout: float = 0) -> None:
         """Block until all living workers have called this, and all their calls have ended."""
-        self.native.await_group(self.limit(timeout))
+        self.native.await_group(self._limit(timeout))
 
-    def shut_down(self, graceful: bool, timeout: float, report_leaks: bool) -> None:
+    def _shut_down(self, graceful: bool, timeout: float, report_leaks: bool) -> None:
         try:
             if graceful and report_leaks:
                 gc.collect()
-            leaks = self.native.wind_down(self.limit(timeout)) if graceful else []
+            leaks = self.native.wind_down(self._limit(timeout)) if graceful else []
         finally:
-            self.close()
+            self._close()
         if report_leaks and leaks:
             raise XlaRuntimeError(_describe_leaks(self.info, leaks))
 
-    def close(self, is_exiting: bool = False) -> None:
+    def _close(self, is_exiting: bool = False) -> None:
         self.is_closed = True
         self.native.close()
         self.loop.stop()

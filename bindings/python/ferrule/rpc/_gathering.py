@@ -27,14 +27,14 @@ class Gatherings:
 
     def gather(self, value: object, names: Iterable[str], timeout: float) -> dict[str, Any]:
         agent, names = self._agent, sorted(set(names))
-        members = tuple((name, agent.find(name)) for name in names)
+        members = tuple((name, agent._find(name)) for name in names)
         if agent.info.name not in names:
             raise ValueError(f"{agent.info.name!r} is not one of {names}")
         with self._lock:
             self._begun[members] += 1
             number = self._begun[members]
         arguments = members, number, agent.info.name, value
-        gathered: dict[str, Any] = agent.call(members[0][1], _arrive, arguments, None, timeout)
+        gathered: dict[str, Any] = agent._call(members[0][1], _arrive, arguments, None, timeout)
         return gathered
 
     def arrive(self, members: Members, number: int, name: str, value: object) -> Cell:

@@ -251,6 +251,6 @@ def _on_senders(
     step: Callable[..., None], context_id: int, number: int, work: dict[int, Any]
 ) -> None:
     agent = _state.require_agent()
-    futures = [agent.call_async(to, step, (context_id, number, it)) for to, it in work.items()]
+    futures = [agent._call_async(to, step, (context_id, number, it)) for to, it in work.items()]
     for future in futures:
         future.wait()

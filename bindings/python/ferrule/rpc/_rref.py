@@ -61,7 +61,7 @@ class RRef(Generic[T]):
 
     def owner(self) -> WorkerInfo:
         """The worker that has the value."""
-        return self._agent.describe(self._owner)
+        return self._agent._describe(self._owner)
 
     def owner_name(self) -> str:
         """The name of the worker that has the value."""
@@ -72,7 +72,7 @@ class RRef(Generic[T]):
         self._check_creation()
         value: T
         if self._cell is None:
-            value = self._agent.call(self._owner, _fetch, (self,), None, timeout)
+            value = self._agent._call(self._owner, _fetch, (self,), None, timeout)
             return value
         if not self._cell.done() and timeout is not None and timeout > 0:
             self._cell._block(timeout)
@@ -114,14 +114,14 @@ class RRef(Generic[T]):
         elif dist_autograd_ctx_id == -1:
             raise RuntimeError("only the owner can call backward() without an autograd context")
         else:
-            self._agent.call(self._owner, _backward, (self, dist_autograd_ctx_id, retain_graph))
+            self._agent._call(self._owner, _backward, (self, dist_autograd_ctx_id, retain_graph))
 
     def _get_type(self, timeout: float = UNSET_RPC_TIMEOUT, blocking: bool = True) -> Any:
         """The value's type, or with ``blocking=False`` a future for it. The answer is kept."""
         future = self._type_future
         if future is None or (future.done() and future._outcome[1] is not None):
             if self._cell is None:
-                future = self._agent.call_async(self._owner, _type_of, (self,), None, timeout)
+                future = self._agent._call_async(self._owner, _type_of, (self,), None, timeout)
             else:
                 future = Future()
                 future.set_result(_type_of(self))
@@ -148,16 +148,16 @@ class RRef(Generic[T]):
                 raise XlaRuntimeError(f"{error}, so the RRef's creation failed") from None
 
     def _call_method(self, name: str, args: Any, kwargs: Any, timeout: float) -> Any:
-        return self._agent.call(self._owner, _invoke, (self, name, args, kwargs), None, timeout)
+        return self._agent._call(self._owner, _invoke, (self, name, args, kwargs), None, timeout)
 
     def _start_method(self, name: str, args: Any, kwargs: Any, timeout: float) -> Future[Any]:
         arguments = self, name, args, kwargs
-        return watch(self._agent.call_async(self._owner, _invoke, arguments, None, timeout))
+        return watch(self._agent._call_async(self._owner, _invoke, arguments, None, timeout))
 
     def _create_by_method(self, name: str, args: Any, kwargs: Any, timeout: float) -> "RRef[Any]":
         # The result may never be fetched, so a misspelt name is reported here.
         if name not in self._methods:
-            self._agent.call(self._owner, _check_method, (self, name), None, timeout)
+            self._agent._call(self._owner, _check_method, (self, name), None, timeout)
             self._methods |= {name}
         return create(self._agent, self._owner, _invoke, (self, name, args, kwargs), None, timeout)
 
@@ -202,8 +202,8 @@ def create(agent: Agent, to: int, func: Any, args: Any, kwargs: Any, timeout: fl
         return _tracing.traced(
             "remote", partial(create, agent), agent, to, func, args, kwargs, timeout
         )
-    parts, references = agent.pack_call(to, func, args, kwargs)
-    call, reference = agent.native.create(to, parts, references, agent.limit(timeout))
+    parts, references = agent._pack_call(to, func, args, kwargs)
+    call, reference = agent.native.create(to, parts, references, agent._limit(timeout))
     rref: RRef[Any] = RRef.__new__(RRef)
     rref._creation = call
     return rref._adopt(agent, reference)

@@ -21,7 +21,7 @@ def traced(kind: str, send: Callable[..., T], agent: "Agent", to: int, *call: An
     """Makes the call `func, args, kwargs, timeout` through `send(to, *call)`."""
     func, args, kwargs, timeout = call
     name = str(getattr(func, "__qualname__", type(func).__name__))
-    label, details = f"{kind} {name}", dict[str, object](to=agent.describe(to).name)
+    label, details = f"{kind} {name}", dict[str, object](to=agent._describe(to).name)
     link = int.from_bytes(os.urandom(8)) >> 1
     span = Span(label, details, is_rpc=True, leads=link)
     whole = Span(label, details, is_rpc=True, is_detached=True) if kind == "rpc_async" else None

@@ -9,7 +9,7 @@ from typing import Any
 from ferrule.rpc import _rref, _state
 from ferrule.rpc._agent import Agent, To
 from ferrule.rpc._futures import Future, watch, watched
-from ferrule.rpc._rref import RRef as RRef
+from ferrule.rpc._rref import RRef
 from ferrule.rpc._state import require_agent
 from ferrule.rpc._workers import WorkerInfo, find_placement
 from ferrule.rpc.constants import DEFAULT_SHUTDOWN_TIMEOUT, UNSET_RPC_TIMEOUT
@@ -19,6 +19,22 @@ from ferrule.rpc.options import (
     TensorPipeRpcBackendOptions,
     _seconds,
 )
+
+__all__ = [
+    "RRef",
+    "enable_gil_profiling",
+    "get_debug_info",
+    "get_metrics",
+    "get_rpc_timeout",
+    "get_worker_info",
+    "get_worker_infos",
+    "init_rpc",
+    "is_available",
+    "remote",
+    "rpc_async",
+    "rpc_sync",
+    "shutdown",
+]
 
 _starting = threading.Lock()
 
@@ -50,7 +66,7 @@ def init_rpc(
             raise RuntimeError("RPC is already initialized: call shutdown first")
         agent = Agent(name, find_placement(options.init_method, rank, world_size), options)
         _state.agent = agent
-        agent.start_thread()
+        agent._start_thread()
 
 
 def _full_options(options: RpcBackendOptions | None) -> TensorPipeRpcBackendOptions:
@@ -73,7 +89,7 @@ def shutdown(
     all work has ended. In a dynamic one it waits only for the calls from and to this worker.
     ``report_leaks`` then raises if other workers still refer to values of this one.
     """
-    require_agent().shut_down(graceful, timeout, report_leaks)
+    require_agent()._shut_down(graceful, timeout, report_leaks)
 
 
 def rpc_sync(
@@ -85,7 +101,7 @@ def rpc_sync(
 ) -> Any:
     """Run ``func(*args, **kwargs)`` on a worker, and return its result or raise its exception."""
     agent = require_agent()
-    return agent.call(agent.find(to), func, args, kwargs, timeout)
+    return agent._call(agent._find(to), func, args, kwargs, timeout)
 
 
 def rpc_async(
@@ -97,7 +113,7 @@ def rpc_async(
 ) -> Future[Any]:
     """Like ``rpc_sync``, but return a future at once. The arguments have been copied by then."""
     agent = require_agent()
-    return watch(agent.call_async(agent.find(to), func, args, kwargs, timeout))
+    return watch(agent._call_async(agent._find(to), func, args, kwargs, timeout))
 
 
 def remote(
@@ -109,7 +125,7 @@ def remote(
 ) -> RRef[Any]:
     """Like ``rpc_async``, but leave the result on that worker and return a reference to it."""
     agent = require_agent()
-    return _rref.create(agent, agent.find(to), func, args, kwargs, timeout)
+    return _rref.create(agent, agent._find(to), func, args, kwargs, timeout)
 
 
 def get_worker_info(worker_name: To | None = None) -> WorkerInfo:
@@ -198,4 +214,4 @@ def _barrier(worker_names: Iterable[str] | None = None) -> None:
 @atexit.register
 def _close_at_exit() -> None:
     if _state.agent is not None:
-        _state.agent.close(is_exiting=True)
+        _state.agent._close(is_exiting=True)

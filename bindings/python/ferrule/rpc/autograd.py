@@ -65,4 +65,4 @@ def _release(context_id: int) -> None:
     for callee in callees:
         # Nothing waits for the answer, and a worker that has gone has nothing to forget.
         with contextlib.suppress(XlaRuntimeError):
-            agent.start(callee, _release, (context_id,), None, 0)
+            agent._start(callee, _release, (context_id,), None, 0)

@@ -35,7 +35,7 @@ class DistributedOptimizer:
             by_owner[parameter._owner].append(parameter)
         agent = _state.require_agent()
         self.remote_optimizers: list[RRef[Any]] = _wait_for_all(
-            agent.call_async(owner, _make, (optimizer_class, parameters, args, kwargs))
+            agent._call_async(owner, _make, (optimizer_class, parameters, args, kwargs))
             for owner, parameters in by_owner.items()
         )
 
@@ -44,7 +44,7 @@ class DistributedOptimizer:
         agent = _state.require_agent()
         agent.contexts.get(context_id)
         _wait_for_all(
-            agent.call_async(optimizer._owner, _step, (optimizer, context_id))
+            agent._call_async(optimizer._owner, _step, (optimizer, context_id))
             for optimizer in self.remote_optimizers
         )
 

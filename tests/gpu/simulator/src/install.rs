@@ -16,7 +16,7 @@ fn build_folders() -> (PathBuf, PathBuf) {
     let executable = env::current_exe().expect("the executable has a path");
     let built = executable.parent().expect("a file is in a folder");
     let profile = if built.ends_with("deps") { built.parent().unwrap_or(built) } else { built };
-    (built.to_owned(), profile.join("gpu-simulator"))
+    (built.to_owned(), profile.join("simulated-cuda"))
 }
 
 /// A folder in which the simulator has the name of each of NVIDIA's libraries.
