@@ -135,6 +135,11 @@ impl Type {
         self == other || self.refine(other).is_some()
     }
 
+    /// Whether every value of this type has the other too.
+    pub(crate) fn implies(&self, other: &Self) -> bool {
+        self == other || self.refine(other).as_ref() == Some(self)
+    }
+
     /// The type with the known sizes of both, unless they disagree.
     pub fn refine(&self, other: &Self) -> Option<Self> {
         match (self, other) {

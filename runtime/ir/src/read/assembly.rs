@@ -160,7 +160,7 @@ impl<'t> Assembly<'t> {
         let returned = body.results.iter().map(|&value| self.builder.type_of(value));
         ensure!(
             returned.len() == header.result_types.len()
-                && returned.clone().zip(&header.result_types).all(|(a, b)| a.is_compatible(b)),
+                && returned.clone().zip(&header.result_types).all(|(a, b)| a.implies(b)),
             "@{name} returns ({}), but its signature says ({})",
             Commas(returned),
             Commas(header.result_types.iter())

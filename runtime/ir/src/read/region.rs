@@ -253,7 +253,7 @@ impl<'t> Reader<'t> {
             operands.get(position).map(|&value| self.assembly.builder.type_of(value))
         {
             ensure!(
-                actual.is_compatible(stated),
+                actual.implies(stated),
                 "operand {position} is {actual}, but is used as {stated}"
             );
         }

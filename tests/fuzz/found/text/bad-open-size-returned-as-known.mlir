@@ -1,0 +1,3 @@
+func.func @main(%x: tensor<?xf32>) -> tensor<8xf32> {
+  return %x : tensor<?xf32>
+}
