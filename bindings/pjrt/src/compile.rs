@@ -57,8 +57,8 @@ pub struct Facts {
 fn tensor_count(value: &Type) -> usize {
     match value {
         Type::Tensor(_) => 1,
-        Type::Token => 0,
         Type::Tuple(members) => members.iter().map(tensor_count).sum(),
+        _ => 0,
     }
 }
 

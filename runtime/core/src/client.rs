@@ -95,11 +95,6 @@ impl Client {
         self.0.topology.process_index
     }
 
-    /// How many processes its job has.
-    pub fn process_count(&self) -> usize {
-        self.0.topology.device_counts.len()
-    }
-
     /// How many devices there are, in all processes.
     pub fn device_count(&self) -> usize {
         self.0.topology.device_counts.iter().sum()

@@ -26,8 +26,8 @@ fn flatten(function: &Function, values: &[ValueId]) -> (Vec<Shape>, Vec<usize>) 
         while let Some(next) = pending.pop() {
             match next {
                 Type::Tensor(shape) => shapes.push(shape.clone()),
-                Type::Token => {}
                 Type::Tuple(members) => pending.extend(members.iter().rev()),
+                _ => {}
             }
         }
         starts.push(shapes.len());

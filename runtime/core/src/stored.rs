@@ -9,7 +9,7 @@
 //! | 4 | Flags: 1 for tupled arguments, 2 for a device assignment |
 //! | 4, 4 | The numbers of replicas and of partitions |
 //! | 4 each | With an assignment, the device ids, by replica and then by partition |
-//! | the rest | The verified module as StableHLO text |
+//! | the rest | The verified module as StableHLO text; for a plugin, the program as it was given |
 //! | 16 | XXH3-128 of all the bytes before |
 
 use xxhash_rust::xxh3::xxh3_128;

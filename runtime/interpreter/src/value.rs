@@ -24,10 +24,10 @@ impl Value {
     pub fn assemble(kind: &Type, arrays: &mut impl Iterator<Item = Array>) -> Self {
         match kind {
             Type::Tensor(_) => Self::Tensor(arrays.next().expect("an array for each tensor")),
-            Type::Token => Self::Token,
             Type::Tuple(kinds) => {
                 Self::Tuple(kinds.iter().map(|kind| Self::assemble(kind, arrays)).collect())
             }
+            _ => Self::Token,
         }
     }
 }
@@ -46,7 +46,7 @@ pub fn arrays_in(values: &[Value]) -> Vec<&Array> {
 pub fn shapes_in(kind: &Type) -> Vec<&Shape> {
     match kind {
         Type::Tensor(shape) => vec![shape],
-        Type::Token => Vec::new(),
         Type::Tuple(members) => members.iter().flat_map(shapes_in).collect(),
+        _ => Vec::new(),
     }
 }

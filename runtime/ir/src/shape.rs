@@ -100,6 +100,7 @@ impl fmt::Display for Shape {
 
 /// The type of a value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Type {
     /// An array.
     Tensor(Shape),

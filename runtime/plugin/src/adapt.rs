@@ -167,11 +167,11 @@ fn assemble(wanted: &Type, builder: &mut Builder, parameters: &mut Values) -> Va
             parameters.push(builder.parameter(wanted.clone()));
             return parameters[parameters.len() - 1];
         }
-        Type::Token => (OpKind::AfterAll, Values::new()),
         Type::Tuple(members) => (
             OpKind::Tuple,
             members.iter().map(|each| assemble(each, builder, parameters)).collect(),
         ),
+        _ => (OpKind::AfterAll, Values::new()),
     };
     builder.push(kind, &members, Vec::new(), [wanted.clone()])[0]
 }
@@ -179,12 +179,12 @@ fn assemble(wanted: &Type, builder: &mut Builder, parameters: &mut Values) -> Va
 fn take_apart(value: ValueId, builder: &mut Builder, tensors: &mut Values) {
     match builder.type_of(value).clone() {
         Type::Tensor(_) => tensors.push(value),
-        Type::Token => {}
         Type::Tuple(members) => {
             for (index, member) in members.into_iter().enumerate() {
                 let kind = OpKind::GetTupleElement { index };
                 take_apart(builder.push(kind, &[value], Vec::new(), [member])[0], builder, tensors);
             }
         }
+        _ => {}
     }
 }

@@ -95,8 +95,8 @@ pub fn result_shapes(module: &Module) -> Vec<Shape> {
 fn shapes_in(kind: &Type) -> Vec<Shape> {
     match kind {
         Type::Tensor(shape) => vec![shape.clone()],
-        Type::Token => Vec::new(),
         Type::Tuple(members) => members.iter().flat_map(shapes_in).collect(),
+        _ => Vec::new(),
     }
 }
 

@@ -83,11 +83,11 @@ pub fn describe(py: Python<'_>, shape: &Type) -> PyResult<Py<PyAny>> {
                 shape.dims().iter().map(|&size| if size == DYNAMIC { -1 } else { size as i64 });
             (dtype_of(py, shape.element())?, PyTuple::new(py, dims)?).into_py_any(py)
         }
-        Type::Token => Ok(py.None()),
         Type::Tuple(members) => {
             let members = members.iter().map(|member| describe(py, member));
             members.collect::<PyResult<Vec<_>>>()?.into_py_any(py)
         }
+        _ => Ok(py.None()),
     }
 }
 

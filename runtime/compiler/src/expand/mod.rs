@@ -249,8 +249,8 @@ fn rewrite(
 fn leaf_count(kind: &Type) -> usize {
     match kind {
         Type::Tensor(_) => 1,
-        Type::Token => 0,
         Type::Tuple(members) => members.iter().map(leaf_count).sum(),
+        _ => 0,
     }
 }
 
@@ -265,8 +265,8 @@ pub fn leaf_shapes<'a>(
         loop {
             match pending.pop()? {
                 Type::Tensor(shape) => return Some(shape),
-                Type::Token => {}
                 Type::Tuple(members) => pending.extend(members.iter().rev()),
+                _ => {}
             }
         }
     })

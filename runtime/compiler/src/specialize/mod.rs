@@ -59,7 +59,6 @@ fn bind<'s>(
     shapes: &mut impl Iterator<Item = (usize, &'s Shape)>,
 ) -> Result<Type> {
     match parameter {
-        Type::Token => Ok(Type::Token),
         Type::Tuple(members) => members
             .iter()
             .map(|member| bind(member, shapes))
@@ -77,6 +76,7 @@ fn bind<'s>(
             }
             ferrule_ir::limits::check_shape(shape).map(|()| argument)
         }
+        _ => Ok(Type::Token),
     }
 }
 
