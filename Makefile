@@ -7,7 +7,7 @@ SOURCES := pyproject.toml Cargo.toml Cargo.lock \
 		! -name '*.so' ! -path '*/__pycache__/*' ! -path '*/tests/*')
 
 ORDERINGS := --manifest-path tests/orderings/Cargo.toml
-FUZZED := text bytecode executable journal transport rpc npy
+FUZZED := text bytecode executable journal transport rpc npy options
 FUZZ_SECONDS ?= 600
 
 .PHONY: demo wheel test test-rust test-python test-nvrtc test-peers gpu-kit test-gpu test-install \

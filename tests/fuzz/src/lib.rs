@@ -1,4 +1,4 @@
-//! A fuzz target for each parser that Ferrule has. `make fuzz` runs them under libFuzzer.
+//! Fuzz targets for Ferrule's parsers. `make fuzz` runs them under libFuzzer.
 //!
 //! A target gives its input to the product as a user or a peer would. It panics if the product
 //! does, or reports an internal error, or cannot read what it wrote itself.
@@ -25,7 +25,7 @@ pub struct Target {
 }
 
 /// All of them.
-pub const TARGETS: [Target; 7] = {
+pub const TARGETS: [Target; 8] = {
     use targets::*;
     [
         Target { name: "text", run: program::run, seeds: program::texts, is_text: true },
@@ -35,6 +35,7 @@ pub const TARGETS: [Target; 7] = {
         Target { name: "transport", run: transport::run, seeds: transport::seeds, is_text: false },
         Target { name: "rpc", run: rpc::run, seeds: rpc::seeds, is_text: false },
         Target { name: "npy", run: npy::run, seeds: npy::seeds, is_text: true },
+        Target { name: "options", run: options::run, seeds: options::seeds, is_text: false },
     ]
 };
 

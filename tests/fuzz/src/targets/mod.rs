@@ -1,5 +1,6 @@
 pub mod journal;
 pub mod npy;
+pub mod options;
 pub mod program;
 pub mod rpc;
 pub mod stored;

@@ -7,7 +7,8 @@ use ferrule::{
     Buffer, Client, CompileOptions, CpuOptions, DYNAMIC, Executable, HostArray,
     HostBufferSemantics, Shape,
 };
-use ferrule_ir::{Module, Type, parse, verify};
+use ferrule_compiler::specialize;
+use ferrule_ir::{Module, Type, Verified, parse, verify};
 use ferrule_test_programs::random::Program;
 
 use crate::accepted;
@@ -37,12 +38,18 @@ pub fn run(input: &[u8]) -> bool {
     (options.num_replicas, options.num_partitions) = (grid.replicas, grid.partitions);
     for client in &*CLIENTS {
         let executable = accepted(client.compile(input, &options));
-        executable.filter(|_| is_small(&module)).inspect(|it| _ = launch(it));
+        executable.filter(|it| stays_small(&module, it)).inspect(|it| _ = launch(it));
     }
     true
 }
 
-pub(super) fn is_small(module: &Module) -> bool {
+/// Open sizes may grow within the program, so it is judged with those of `launch` filled in too.
+pub(super) fn stays_small(module: &Verified, executable: &Executable) -> bool {
+    let shapes = Vec::from_iter(executable.parameters().unwrap().iter().map(sized));
+    is_small(module) && specialize(module, &shapes).ok().is_none_or(|it| is_small(&it))
+}
+
+fn is_small(module: &Module) -> bool {
     let is_small = |it: &Type| {
         let sizes = it.as_tensor().map(|shape| sized(shape).dims().to_vec()).unwrap_or_default();
         sizes.iter().fold(1_usize, |count, &size| count.saturating_mul(size.max(1)))

@@ -1,10 +1,10 @@
 //! Stored executables. The input lacks the checksum, or no change would get past it.
 
 use ferrule::CompileOptions;
-use ferrule_ir::parse;
+use ferrule_ir::{parse, verify};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::program::{CLIENTS, is_small, launch, texts};
+use super::program::{CLIENTS, launch, stays_small, texts};
 use crate::accepted;
 
 pub fn run(input: &[u8]) -> bool {
@@ -17,7 +17,7 @@ pub fn run(input: &[u8]) -> bool {
     let again = client.serialize_executable(&executable).unwrap();
     let again = client.deserialize_executable(&again, None).unwrap();
     assert_eq!(again.device_assignment(), executable.device_assignment());
-    if is_small(&parse(again.text().unwrap().as_bytes()).unwrap()) {
+    if stays_small(&parse(again.text().unwrap().as_bytes()).and_then(verify).unwrap(), &again) {
         launch(&again);
     }
     true
