@@ -3,6 +3,7 @@
 import enum
 import importlib
 import inspect
+import operator
 import pkgutil
 import re
 import subprocess
@@ -10,7 +11,29 @@ import sys
 
 import ferrule
 
-OBJECT_HOUSEKEEPING = {"__init__", "__new__", "__repr__", "__str__", "__setattr__", "__delattr__"}
+HOUSEKEEPING = re.compile(
+    "__(init|post_init|new|del|repr|str|setattr|delattr|getattribute|[gs]etstate|getnewargs"
+    # Python generates this for a dataclass only from 3.13 on.
+    "|replace)__"
+)
+# The docs promise these, though no module lists them.
+UNLISTED = [
+    "__version__",
+    "Buffer.__cuda_array_interface__",
+    "Traceback.enabled",
+    "rpc.PyRRef.to_here",
+    "rpc.RRef._get_future",
+    "rpc.RRef._get_type",
+    "rpc.internal._InternalRPCPickler",
+]
+# Users get objects of these types and make none, so only their members are promised.
+RETURNED = {
+    "ChannelHandle": ferrule._types.ChannelHandle,
+    "CompiledFunction": type(ferrule.jit(abs)),
+    "HloModule": ferrule._types.HloModule,
+    "WeakrefLRUCache": type(ferrule.weakref_lru_cache(tuple, abs)),
+}
+NEVER_MADE = {*RETURNED.values(), ferrule.Traceback, ferrule.rpc.TensorPipeAgent}
 
 
 def modules():
@@ -34,7 +57,7 @@ def signature(value):
 
 def is_public(name, value):
     is_operator = name.startswith("__") and inspect.isroutine(value)
-    return name not in OBJECT_HOUSEKEEPING if is_operator else not name.startswith("_")
+    return not HOUSEKEEPING.fullmatch(name) if is_operator else not name.startswith("_")
 
 
 def describe(path, value):
@@ -46,12 +69,11 @@ def describe(path, value):
         for name, member in value.__members__.items():
             yield from describe(f"{path}.{name}", member)
     else:
-        yield path + signature(value)
+        yield path + ("" if value in NEVER_MADE else signature(value))
         ours = [it for it in value.__mro__ if it.__module__.startswith("ferrule")]
         for name in {name for it in ours for name in vars(it)}:
             member = getattr(value, name, None)
-            # Python generates other operators for a dataclass from one version to the next.
-            if is_public(name, member) and name != "__replace__":
+            if is_public(name, member):
                 yield from describe(f"{path}.{name}", member)
 
 
@@ -61,6 +83,10 @@ def python_names():
         for name in getattr(module, "__all__", everything):
             if not inspect.ismodule(value := getattr(module, name)):
                 yield from describe(f"{module.__name__}.{name}", value)
+    for name in UNLISTED:
+        yield from describe(f"ferrule.{name}", operator.attrgetter(name)(ferrule))
+    for name, value in RETURNED.items():
+        yield from describe(f"returned {name}", value)
 
 
 def usage(*command):
@@ -69,9 +95,10 @@ def usage(*command):
 
 def flags():
     commands = usage().partition("Commands:")[2].partition("Options:")[0]
-    for command in set(re.findall(r"^  (\S+)", commands, re.M)) - {"help"}:
-        for flag in re.findall(r"^ {2,6}([-<\[]\S*(?: \S+)*)", usage(command), re.M):
-            yield f"ferrule {command} {flag}"
+    names = set(re.findall(r"^  (\S+)", commands, re.M)) - {"help"}
+    for command in (), *zip(names, strict=True):
+        for flag in re.findall(r"^ {2,6}([-<\[]\S*(?: \S+)*)", usage(*command), re.M):
+            yield " ".join(["ferrule", *command, flag])
 
 
 def surface():
