@@ -56,6 +56,20 @@ def test_the_demo_runs(source, python, tmp_path):
     assert sum(file.stat().st_size for file in files if file.is_file()) <= MOST_BYTES
 
 
+@pytest.mark.parametrize("processor", ["Nehalem", "SandyBridge"])
+def test_the_wheel_needs_no_particular_processor(processor, tmp_path):
+    """NumPy itself needs the first of these. The second has AVX, but neither AVX2 nor FMA."""
+    run(sys.executable, "-m", "venv", "venv", folder=tmp_path)
+    run("venv/bin/pip", "install", *ROOT.glob("dist/ferrule-*.whl"), folder=tmp_path)
+    script = """if True:
+        import ferrule, numpy as np
+        x = np.random.default_rng(0).standard_normal((70, 70), np.float32)
+        y = ferrule.jit(lambda x: ferrule.ops.Tanh(x @ x) + x)(x)
+        np.testing.assert_allclose(y, np.tanh(x @ x) + x, atol=1e-4)
+    """
+    run("qemu-x86_64", "-cpu", processor, "venv/bin/python", "-c", script, folder=tmp_path)
+
+
 def test_an_outside_crate_builds_against_the_git_url(git_url, tmp_path):
     (tmp_path / "Cargo.toml").write_text(
         '[package]\nname = "outsider"\nedition = "2024"\n[profile.dev]\ndebug = false\n'

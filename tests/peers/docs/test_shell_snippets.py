@@ -18,6 +18,9 @@ ELSEWHERE = {
     ("docs/gpu.md", "make test-gpu"): "a machine with a GPU",
     ("docs/jax.md", "lax_test.py"): "JAX's own repository",
     ("docs/jax.md", "saxpy"): "bindings/pjrt/library/tests",
+    ("docs/numerics.md", "FERRULE_MATH_SAMPLES"): "make test, with fewer samples",
+    ("docs/numerics.md", "special_functions"): "make test",
+    ("docs/numerics.md", "FERRULE_SEEDS"): "make test, with fewer seeds",
     ("docs/performance.md", "compare.py"): "a benchmark",
     ("examples/fault_tolerance/README.md", "run.py"): "tests/python/coordination",
     ("examples/gpt2/README.md", "generate.py"): "tests/peers/test_gpt2.py",
@@ -103,6 +106,8 @@ def test_serve_for_jax(shell):
 
 
 def test_none_is_left_out():
+    # Blocks of C show a signature.
+    assert {it.language for it in SNIPPETS} <= {"python", "rust", "sh", "console", "c", "text"}
     known = {snippet(*place) for place in (*HERE.values(), *ELSEWHERE)}
     assert {it for it in SNIPPETS if it.language in ("sh", "console")} == known
 

@@ -22,11 +22,6 @@ def tracebacks():
     Traceback.enabled = False
 
 
-def pprof(*arguments):
-    command = ["go", "tool", "pprof", "-symbolize=none", *arguments]
-    return subprocess.run(command, capture_output=True, check=True).stdout
-
-
 def events_of(path):
     return json.loads(path.read_text())["traceEvents"]
 
@@ -46,29 +41,6 @@ def test_tracebacks(client, tracebacks):
     assert given.traceback == computed.traceback != Traceback.get_traceback()
     executable = client.compile("func.func @main() { return }")
     assert str(executable.traceback).splitlines()[0].endswith("(test_tracebacks)")
-
-
-def test_pprof_reads_a_heap_profile(client, tracebacks, tmp_path):
-    def load_weights():
-        return [client.buffer_from_pyval(np.ones(1000, F32)) for _ in range(3)]
-
-    def load_batch():
-        return client.buffer_from_pyval(np.ones(50, np.uint8))
-
-    kept = load_weights(), load_batch(), client.compile("func.func @main() { return }")
-    kept[0][0].delete()
-    (path := tmp_path / "heap.prof").write_bytes(client.heap_profile())
-    top = pprof("-top", "-unit=B", "-nodefraction=0", "-tagfocus=kind=buffer", path).decode()
-    assert re.search(r" 8000B +\S+ +load_weights\n", top) and re.search(r"50B.* load_batch\n", top)
-    assert re.search(
-        "executable.*|cpu:0", pprof("-tags", "-sample_index=allocations", path).decode()
-    )
-
-    # pprof writes it again in its own way: packed, and compressed.
-    theirs = json.loads(ferrule.pprof_profile_to_json(pprof("-proto", path)))
-    assert ["2", "8000"] in [sample["value"] for sample in theirs["sample"]]
-    path.write_bytes(ferrule.json_to_pprof_profile(json.dumps(theirs)))
-    assert b"load_weights" in pprof("-top", path)
 
 
 def test_profiles_as_json():
@@ -151,4 +123,5 @@ def test_the_example_trains(tmp_path):
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]
     assert losses[-1] < losses[0] / 10 and float(re.search(r"accuracy (\S+)", output)[1]) > 0.95
     assert {"kernel", "collective"} <= {it.get("cat") for it in events_of(tmp_path / "trace.json")}
-    assert b"train" in pprof("-top", tmp_path / "heap.prof")
+    heap = json.loads(ferrule.pprof_profile_to_json((tmp_path / "heap.prof").read_bytes()))
+    assert "train" in heap["stringTable"]

@@ -66,7 +66,7 @@ def transport(request, home, monkeypatch):
 def hosts(jobs, tmp_path, monkeypatch):
     """Two hosts on one wire, as command prefixes. The first takes its own name for loopback."""
     unshare = ["unshare", "--map-root-user", "--net", "--mount"]
-    if subprocess.run([*unshare, "true"], capture_output=True).returncode:
+    if subprocess.run([*unshare, "ip", "link"], capture_output=True).returncode:
         pytest.skip("network namespaces cannot be made here")
     monkeypatch.setenv("FERRULE_TOKEN", "shared by both hosts")
     hosts, ids = [], []

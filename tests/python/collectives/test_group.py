@@ -9,16 +9,10 @@ from datetime import timedelta
 
 import numpy as np
 import pytest
+from jobs import until
 
 import ferrule
 from ferrule import XlaRuntimeError
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
 
 
 def failure(work):
