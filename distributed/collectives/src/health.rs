@@ -56,11 +56,15 @@ impl Peer<News> {
                 let ranks = body.as_chunks().0.iter().map(|&it| u32::from_le_bytes(it) as usize);
                 (news.waiting, news.unanswered) = (Some((Instant::now(), ranks.collect())), 0);
             }
-            FAILED => {
+            FAILED if !body.is_empty() => {
                 let (code, text) = (Code::from_number(code.into()), String::from_utf8_lossy(body));
                 news.end = Some(End::Failed(Error::new(code, text)));
             }
-            _ => news.end = Some(End::Goodbye),
+            GOODBYE => news.end = Some(End::Goodbye),
+            _ => {
+                let text = format!("rank {} sent a note that makes no sense", self.rank);
+                news.end = Some(End::Failed(Error::data_loss(text)));
+            }
         }
         self.link.consume(len);
         Ok(true)
@@ -158,5 +162,26 @@ impl Health {
         culprits.sort_unstable();
         // Ranks that wait for each other are all to blame.
         if culprits.is_empty() { awaited.to_vec() } else { culprits }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ferrule_transport::{Listener, Patience, Settings, dial};
+
+    use super::*;
+
+    #[test]
+    fn a_garbled_note_is_blamed_on_its_sender() {
+        let settings = Settings::new(b"a key", Some("127.0.0.1"), None).unwrap();
+        let (listener, limit) = (Listener::new(&settings).unwrap(), Duration::from_secs(60));
+        for note in [[FAILED, 0, 0, 0], [0xff, 0, 0, 0]] {
+            let patience = Patience::new(limit, &|| Ok(()));
+            let mut sender = dial(&settings, listener.card(), [0; 3], 0, patience).unwrap();
+            let mut health = Health::new(vec![(3, listener.accept(limit).unwrap().1)]);
+            assert_eq!(sender.send(&note, &[]), Ok(4));
+            let error = health.listen().unwrap();
+            assert_eq!(error.to_string(), "DATA_LOSS: rank 3 sent a note that makes no sense");
+        }
     }
 }

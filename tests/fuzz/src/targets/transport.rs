@@ -9,7 +9,7 @@ use std::net::TcpStream;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use ferrule::{KeyValueStore, Result};
+use ferrule::{Error, KeyValueStore, Result};
 use ferrule_collectives::{Array, ProcessGroup, ReduceOp};
 use ferrule_transport::mesh::{Directory, Mesh, StoreDirectory};
 use ferrule_transport::{Card, Closed, Link, Listener, Settings, wait};
@@ -57,7 +57,9 @@ pub fn run(input: &[u8]) -> bool {
         if let Err(error) = &outcome {
             assert!(!error.message().contains("waited 20s"), "{error}");
         }
-        accepted(outcome).is_some()
+        // A rank passes on a peer's failure, whatever its code.
+        let is_relayed = |it: &Error| damage.lane == 2 && !it.message().is_empty();
+        !outcome.as_ref().is_err_and(is_relayed) && accepted(outcome).is_some()
     })
 }
 
