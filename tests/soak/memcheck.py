@@ -12,15 +12,19 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 TESTS = ["test_buffers.py", "test_dlpack.py", "collectives/test_group.py", "rpc/test_arrays.py"]
-VALGRIND = ["valgrind", "--fair-sched=yes", "--leak-check=no", "--num-callers=12", "--xml=yes"]
-VALGRIND += ["--child-silent-after-fork=yes"]
+VALGRIND = ["valgrind", "--fair-sched=yes", "--num-callers=12", "--xml=yes"]
+VALGRIND += ["--child-silent-after-fork=yes", "--show-leak-kinds=definite"]
 
 
 def reports(file):
     for error in ElementTree.parse(file).iter("error"):
         frames = [(it.findtext("obj", ""), it.findtext("fn", "?")) for it in error.iter("frame")]
+        # PyO3 gives each class a table once, for the life of the process.
+        if error.findtext("kind").startswith("Leak") and "create_type_object" in frames[1][1]:
+            continue
         if any("ferrule/_native" in library for library, _ in frames):
-            yield "\n    ".join([error.findtext("what") or "", *(name for _, name in frames)])
+            what = error.findtext("what") or error.findtext("xwhat/text")
+            yield "\n    ".join([what, *(name for _, name in frames)])
 
 
 def main():
