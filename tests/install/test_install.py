@@ -48,7 +48,7 @@ def test_the_demo_runs(source, python, tmp_path):
     requirement, cache = source
     run(python, "-m", "venv", "venv", folder=tmp_path)
     run("venv/bin/pip", "install", "--cache-dir", cache, requirement, folder=tmp_path)
-    assert "preempt" in run("venv/bin/ferrule", "demo", folder=tmp_path).lower()
+    assert "Both stopped at the same step" in run("venv/bin/ferrule", "demo", folder=tmp_path)
 
     (packages,) = tmp_path.glob("venv/lib/python*/site-packages")
     files = [*packages.glob("ferrule*/**/*"), *packages.glob("jax_plugins/**/*")]
@@ -67,7 +67,8 @@ def test_the_wheel_needs_no_particular_processor(processor, tmp_path):
         y = ferrule.jit(lambda x: ferrule.ops.Tanh(x @ x) + x)(x)
         np.testing.assert_allclose(y, np.tanh(x @ x) + x, atol=1e-4)
     """
-    run("qemu-x86_64", "-cpu", processor, "venv/bin/python", "-c", script, folder=tmp_path)
+    emulator = "qemu-x86_64", "-cpu", processor, "-U", "OPENBLAS_CORETYPE"
+    run(*emulator, "venv/bin/python", "-c", script, folder=tmp_path)
 
 
 def test_an_outside_crate_builds_against_the_git_url(git_url, tmp_path):
