@@ -94,6 +94,11 @@ fn begin(category: &'static str, name: &dyn Display) -> Box<Record> {
     })
 }
 
+#[cold]
+fn add_detail(record: &mut Record, name: &str, value: &dyn Display) {
+    record.details.push((name.into(), value.to_string()));
+}
+
 fn this_thread() -> u64 {
     static THREADS: AtomicU64 = AtomicU64::new(1);
     thread_local!(static NUMBER: u64 = THREADS.fetch_add(1, Relaxed));
@@ -105,7 +110,7 @@ impl Span {
     #[inline]
     pub fn with(mut self, name: &str, value: impl Display) -> Self {
         if let Some(record) = &mut self.0 {
-            record.details.push((name.into(), value.to_string()));
+            add_detail(record, name, &value);
         }
         self
     }
@@ -123,29 +128,28 @@ impl Span {
 impl Drop for Span {
     #[inline]
     fn drop(&mut self) {
-        if self.0.is_some() {
-            self.end();
+        // Taking it shows the compiler that nothing is left to drop, so this stays one branch.
+        if let Some(record) = self.0.take() {
+            end(record);
         }
     }
 }
 
-impl Span {
-    #[cold]
-    fn end(&mut self) {
-        let Some(mut record) = self.0.take() else { return };
-        record.duration = record.start.elapsed();
-        let mut current = CURRENT.lock();
-        let Some((trace, process)) = &mut *current else { return };
-        if process.forked() {
-            IS_ON.store(false, Relaxed);
-        } else if trace.records.len() == CAPACITY {
-            trace.dropped += 1;
-        } else if record.start >= trace.start {
-            if let Some(name) = std::thread::current().name() {
-                trace.threads.entry(this_thread()).or_insert_with(|| name.into());
-            }
-            trace.records.push(*record);
+#[cold]
+#[inline(never)]
+fn end(mut record: Box<Record>) {
+    record.duration = record.start.elapsed();
+    let mut current = CURRENT.lock();
+    let Some((trace, process)) = &mut *current else { return };
+    if process.forked() {
+        IS_ON.store(false, Relaxed);
+    } else if trace.records.len() == CAPACITY {
+        trace.dropped += 1;
+    } else if record.start >= trace.start {
+        if let Some(name) = std::thread::current().name() {
+            trace.threads.entry(this_thread()).or_insert_with(|| name.into());
         }
+        trace.records.push(*record);
     }
 }
 
