@@ -137,6 +137,7 @@ impl Drop for Span {
 
 #[cold]
 #[inline(never)]
+#[expect(clippy::boxed_local, reason = "unboxing would be inlined wherever a span ends")]
 fn end(mut record: Box<Record>) {
     record.duration = record.start.elapsed();
     let mut current = CURRENT.lock();
