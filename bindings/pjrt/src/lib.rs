@@ -1,6 +1,6 @@
 //! Ferrule as a PJRT plugin: the C API, served by a [`ferrule::Client`].
 //!
-//! Every function enters through [`table`], which catches panics, allows for a caller of another
+//! Every function enters through `table`, which catches panics, allows for a caller of another
 //! version, and finds the object that the call is about. A function that follows any other pointer
 //! is `unsafe`, and requires that its arguments be as the C API says.
 

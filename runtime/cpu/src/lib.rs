@@ -1,7 +1,7 @@
 //! The CPU back end.
 //!
 //! The shared passes turn a module into a plan. Here each step of the plan gets its code: fused
-//! nests become [`loops`] around an [`engine`], products and the other ops become kernels from the
+//! nests become `loops` around an `engine`, products and the other ops become kernels from the
 //! crates beside this one, and a small `while` becomes one function of scalar machine code.
 
 mod avx2;

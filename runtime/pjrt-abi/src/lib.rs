@@ -52,7 +52,7 @@ pub unsafe fn slice<'a, T>(start: *const T, length: usize) -> &'a [T] {
 /// A copy of a C string that comes with its length.
 ///
 /// # Safety
-/// As for [`slice`].
+/// As for [`slice()`].
 pub unsafe fn text(start: *const u8, length: usize) -> String {
     // SAFETY: the caller's promise.
     String::from_utf8_lossy(unsafe { slice(start, length) }).into_owned()

@@ -1,12 +1,12 @@
 //! Turns a simplified function into steps over buffers.
 //!
 //! Each region goes through these stages:
-//! 1. [`views`] turns the ops that only move data into index maps;
-//! 2. [`fuse`] decides which values reach memory, and grows a tree of computation behind each;
-//! 3. [`lower`] writes the steps;
-//! 4. [`merge`] joins loops over the same iterations, and [`rows`] groups what is left by rows;
-//! 5. [`schedule`] lets readers go before the updates that would force a copy;
-//! 6. [`memory`] removes copies and packs temporaries into one arena.
+//! 1. `views` turns the ops that only move data into index maps;
+//! 2. `fuse` decides which values reach memory, and grows a tree of computation behind each;
+//! 3. `lower` writes the steps;
+//! 4. `merge` joins loops over the same iterations, and `rows` groups what is left by rows;
+//! 5. `schedule` lets readers go before the updates that would force a copy;
+//! 6. `memory` removes copies and packs temporaries into one arena.
 
 mod arena;
 mod body;

@@ -89,7 +89,7 @@ pub fn slice(
     })
 }
 
-/// A [`slice`] along one axis.
+/// A [`slice()`] along one axis.
 #[track_caller]
 pub fn slice_in_dim(
     operand: &XlaOp,
