@@ -95,7 +95,7 @@ def test_serve_for_jax(shell):
         "import jax, os\n"
         "jax.distributed.initialize(num_processes=2, process_id=int(os.environ['NODE']),"
         " cluster_detection_method='deactivate')\n"
-        "print(jax._src.distributed.global_state.client.get_live_nodes([0, 1]).keys())\n"
+        "print(sorted(jax._src.distributed.global_state.client.get_live_nodes([0, 1])))\n"
     )
     address = lasting_address()
     serve, train = (line.replace("127.0.0.1:8476", address) for line in lines("serve jax"))
