@@ -107,6 +107,11 @@ impl Launch {
         self.shares[rank].turn.load(SeqCst)
     }
 
+    /// Whether a rank is done with this launch, or has skipped it.
+    pub(super) fn has_ended(&self, rank: usize) -> bool {
+        self.shares[rank].end.get().is_some()
+    }
+
     pub(super) fn has_failure(&self) -> bool {
         self.has_failure.load(SeqCst)
     }

@@ -234,9 +234,12 @@ pub fn shards_can_be_launched_one_by_one(subject: Subject) {
     assert!(started.iter().all(|result| values(result) == [2.0, 4.0]));
     assert_fails(executable.execute(&[&started[2]]), Code::InvalidArgument, &["execute_sharded"]);
 
-    let lonely = start(&executable, 0);
-    assert_eq!(results(&executable), [[2.0, 11.0]; 2]);
-    assert_fails(lonely.block_until_ready(), Code::Aborted, &["replica 1", "never launched"]);
+    // The next launch may or may not find the lonely one still waiting.
+    for _ in 0..50 {
+        let lonely = start(&executable, 0);
+        assert_eq!(results(&executable), [[2.0, 11.0]; 2]);
+        assert_fails(lonely.block_until_ready(), Code::Aborted, &["replica 1", "never launched"]);
+    }
 
     let mut options = CompileOptions::default();
     (options.num_replicas, options.device_assignment) = (2, Some(vec![vec![1], vec![0]]));

@@ -72,7 +72,9 @@ impl Meeting<'_> {
                     }
                     // An offer in a launch that is over for us will be withdrawn, and a source that
                     // has gone on to a later one says why. Otherwise each waits for the other.
-                    let is_behind = launch.turn(offer.awaited[entry].1) < own.launch.turn(own.rank);
+                    let us = offer.awaited[entry].1;
+                    let is_behind =
+                        launch.has_ended(us) || launch.turn(us) < own.launch.turn(own.rank);
                     let is_ahead = own.launch.turn(rank) < offer.turn;
                     if is_same || !(is_behind || is_ahead) {
                         return Err(self.disagreement(rank, offer.header));
